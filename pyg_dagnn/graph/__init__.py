@@ -1,0 +1,7 @@
+"""Adjacency in every form that PyG accepts, checked, normalised and compressed."""
+
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.edges import Edges, read_edges
+from pyg_dagnn.graph.graph import Graph
+
+__all__ = ['CSR', 'Edges', 'Graph', 'read_edges']

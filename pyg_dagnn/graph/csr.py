@@ -1,0 +1,126 @@
+"""The compressed sparse row matrix that every operator multiplies by."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph import kernels
+from pyg_dagnn.jit.buffers import empty
+
+T = TypeVar('T')
+
+MAX_NODES = 2**31 - 1  # columns are int32; offsets into them are int64
+
+
+class CSR:
+    """A constant matrix, perhaps rectangular, that is valid by construction.
+
+    Row i has `value[e]` in column `col[e]`, for e from `rowptr[i]` to
+    `rowptr[i + 1]`. Columns may be unsorted, and repeated ones add up. The
+    constructor trusts its arguments; the class methods check theirs.
+    """
+
+    def __init__(self, rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> None:
+        self.rowptr, self.col, self.value = rowptr, col, value
+        self.shape = (rowptr.size(0) - 1, cols)
+        self._derived: dict[Any, Any] = {}
+
+    @classmethod
+    def from_entries(
+        cls,
+        row: Tensor,
+        col: Tensor,
+        value: Tensor | None,
+        shape: tuple[int, int],
+        dtype: torch.dtype,
+        diagonal: Tensor | None = None,
+    ) -> 'CSR':
+        """Compress entries, whose values default to one.
+
+        A `diagonal` takes the place of the entries with `row == col`.
+        """
+        check_range(row, shape[0])
+        check_range(col, shape[1])
+        if not row.is_cpu:
+            return cls._sorted(row, col, value, shape, dtype, diagonal)
+        room = row.numel() + (0 if diagonal is None else shape[0])
+        rowptr = empty(shape[0] + 1, dtype=torch.int64)
+        cols, values = empty(room, dtype=torch.int32), empty(room, dtype=dtype)
+        weight, loop = (
+            values[:0] if part is None else part.detach().to(dtype)
+            for part in (value, diagonal)
+        )
+        tensors = (row, col, weight, loop, rowptr, cols, values)
+        kernels.compress(*(tensor.contiguous().numpy() for tensor in tensors))
+        used = int(rowptr[-1])
+        return cls(rowptr, cols[:used], values[:used], shape[1])
+
+    @classmethod
+    def from_tensor(cls, x: Tensor, dtype: torch.dtype) -> 'CSR':
+        """The non-zeros of a dense or torch.sparse matrix."""
+        x = x.detach().to_sparse_coo().coalesce()
+        row, col = x.indices()
+        return cls.from_entries(row, col, x.values(), (x.size(0), x.size(1)), dtype)
+
+    @classmethod
+    def _sorted(
+        cls,
+        row: Tensor,
+        col: Tensor,
+        value: Tensor | None,
+        shape: tuple[int, int],
+        dtype: torch.dtype,
+        diagonal: Tensor | None = None,
+    ) -> 'CSR':
+        """`from_entries` in torch alone, for any device."""
+        value = torch.ones_like(row, dtype=dtype) if value is None else value.detach()
+        if diagonal is not None:
+            keep = (row != col).nonzero().squeeze(1)
+            nodes = torch.arange(shape[0], device=row.device)
+            row, col = torch.cat([row[keep], nodes]), torch.cat([col[keep], nodes])
+            value = torch.cat([value[keep].to(dtype), diagonal])
+        row, order = row.sort(stable=True)
+        rowptr = torch.searchsorted(row, torch.arange(shape[0] + 1, device=row.device))
+        return cls(rowptr, col[order].int(), value[order].to(dtype), shape[1])
+
+    def row(self) -> Tensor:
+        """The row of each entry."""
+        return torch.repeat_interleave(self.rowptr.diff(), output_size=self.col.size(0))
+
+    def t(self) -> 'CSR':
+        """The transpose, which is built once."""
+        return self.derive(CSR._transpose)
+
+    def derive(self, build: Callable[['CSR'], T]) -> T:
+        """`build(self)`, computed once and kept with the matrix."""
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return self._derived[build]
+
+    def _transpose(self) -> 'CSR':
+        rows, cols = self.shape
+        dtype = self.value.dtype
+        if not self.col.is_cpu:
+            return CSR._sorted(self.col, self.row(), self.value, (cols, rows), dtype)
+        rowptr = self.rowptr.new_zeros(cols + 1)
+        col = empty(self.col.size(0), dtype=torch.int32)
+        value = empty(self.col.size(0), dtype=dtype)
+        tensors = (self.rowptr, self.col, self.value, rowptr, col, value)
+        kernels.transpose(*(tensor.numpy() for tensor in tensors))
+        return CSR(rowptr, col, value, rows)
+
+
+def check_range(index: Tensor, size: int) -> None:
+    """Kernels check no bounds, so every index passes through here first."""
+    if size > MAX_NODES:
+        raise ValueError(f'The graph has {size:,} nodes; the limit is {MAX_NODES:,}.')
+    if index.numel() == 0:
+        return
+    low, high = map(int, torch.aminmax(index))
+    if low < 0 or high >= size:
+        raise IndexError(
+            f'edge_index refers to node {low if low < 0 else high}, but there are '
+            f'{size} nodes. Indices must lie in [0, {size}).'
+        )

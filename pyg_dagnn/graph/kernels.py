@@ -1,0 +1,92 @@
+"""Counting sorts that build CSR arrays on the CPU. Indices are already checked."""
+
+import math
+
+from pyg_dagnn.jit.compiler import Array, helper, kernel
+from pyg_dagnn.jit.simd import pointer
+
+
+@helper
+def _counts_to_starts(rowptr: Array) -> None:
+    """Turn row i's count in rowptr[i + 1] into its start.
+
+    Placing each entry at rowptr[i + 1]++ then leaves a finished row pointer.
+    """
+    start = 0
+    for i in range(1, rowptr.size):
+        count = rowptr[i]
+        rowptr[i] = start
+        start += count
+
+
+@kernel
+def compress(
+    row: Array,
+    source: Array,
+    weight: Array,
+    loop: Array,
+    rowptr: Array,
+    col: Array,
+    value: Array,
+) -> None:
+    """Sort entries by row, keeping their order within it.
+
+    An empty `weight` means ones. Unless `loop` is empty, it replaces the diagonal.
+    """
+    cursor, cols, values = pointer(rowptr[1:]), pointer(col), pointer(value)
+    for i in range(rowptr.size):
+        rowptr[i] = loop.size > 0 and i > 0
+    for e in range(row.size):
+        cursor[row[e]] += loop.size == 0 or row[e] != source[e]
+    _counts_to_starts(rowptr)
+    for e in range(row.size):
+        i, j = row[e], source[e]
+        if loop.size == 0 or i != j:
+            at = cursor[i]
+            cursor[i] = at + 1
+            cols[at] = j
+            values[at] = weight[e] if weight.size else 1
+    for i in range(loop.size):
+        cols[cursor[i]] = i
+        values[cursor[i]] = loop[i]
+        cursor[i] += 1
+
+
+@kernel
+def normalize(
+    rowptr: Array, col: Array, value: Array, degree: Array, scale: Array
+) -> None:
+    """Replace A by D^-1/2 A D^-1/2, and report the row sums D in `degree`."""
+    cols, values, scales = pointer(col), pointer(value), pointer(scale)
+    for i in range(degree.size):
+        total = 0.0
+        for e in range(rowptr[i], rowptr[i + 1]):
+            total += values[e]
+        degree[i] = total
+        scales[i] = 0.0 if total == 0 else 1 / math.sqrt(total)
+    for i in range(degree.size):
+        for e in range(rowptr[i], rowptr[i + 1]):
+            values[e] *= scales[i] * scales[cols[e]]
+
+
+@kernel
+def transpose(
+    rowptr: Array,
+    col: Array,
+    value: Array,
+    t_rowptr: Array,
+    t_col: Array,
+    t_value: Array,
+) -> None:
+    """Fill the `t_` arrays with the transpose. `t_rowptr` arrives as zeros."""
+    cursor, cols, values = pointer(t_rowptr[1:]), pointer(col), pointer(value)
+    t_cols, t_values = pointer(t_col), pointer(t_value)
+    for e in range(col.size):
+        cursor[cols[e]] += 1
+    _counts_to_starts(t_rowptr)
+    for i in range(rowptr.size - 1):
+        for e in range(rowptr[i], rowptr[i + 1]):
+            at = cursor[cols[e]]
+            cursor[cols[e]] = at + 1
+            t_cols[at] = i
+            t_values[at] = values[e]

@@ -1,0 +1,1 @@
+"""What the CPU kernels need from Numba and LLVM: compiling, vectors and threads."""

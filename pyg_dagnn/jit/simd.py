@@ -1,0 +1,166 @@
+"""Rows of a matrix as values that live in vector registers.
+
+A row supports ``a + b``, ``a * b`` and ``scalar * a``. Its length has to be
+known when a kernel compiles, so it travels in the type of a ``lanes`` argument.
+LLVM maps rows onto whichever vector instructions the machine has.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Lanes = tuple[bool, ...]
+
+_STEP = 4  # numbers for each element of a `Lanes` tuple
+_CACHE_LINE = 64
+_I32 = ir.IntType(32)
+
+
+def tiling(channels: int, itemsize: int) -> tuple[int, Lanes]:
+    """The padded width of a row, and the lanes of the equal tiles that cover it.
+
+    Tiles hold 4 numbers or a multiple of 8, so that few variants get compiled,
+    and at most 256 bytes, which is half the registers of AVX2.
+    """
+    if channels <= 4:
+        return 4, (False,)
+    tiles = -(-channels * itemsize // 256)
+    tile = -(-channels // (8 * tiles)) * 8
+    return tiles * tile, (False,) * (tile // _STEP)
+
+
+class Row(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f'Row({dtype} x {count})')
+
+
+@register_model(Row)
+class _RowModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, row: Row) -> None:
+        number = manager.lookup(row.dtype).get_value_type()
+        super().__init__(manager, row, ir.VectorType(number, row.count))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """&matrix[i, j] of a C-ordered matrix, from the first three arguments."""
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
+    i, j = (
+        context.cast(builder, args[n], signature.args[n], types.int64) for n in (1, 2)
+    )
+    width = builder.extract_value(matrix.shape, 1)
+    return builder.gep(matrix.data, [builder.add(builder.mul(i, width), j)])
+
+
+@intrinsic
+def length(_: Any, lanes: Any) -> Any:
+    """How many numbers a row of these lanes holds."""
+    count = lanes.count * _STEP
+    return types.int64(lanes), lambda *_: ir.IntType(64)(count)
+
+
+@intrinsic
+def zeros(_: Any, matrix: Any, lanes: Any) -> Any:
+    """A row of zeros with the matrix's dtype."""
+    row = Row(matrix.dtype, lanes.count * _STEP)
+    return row(matrix, lanes), lambda context, *_: context.get_value_type(row)(None)
+
+
+@intrinsic
+def load(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
+    """matrix[i, j : j + length(lanes)]"""
+    row = Row(matrix.dtype, lanes.count * _STEP)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        address = builder.bitcast(address, context.get_value_type(row).as_pointer())
+        return builder.load(address, align=4)
+
+    return row(matrix, i, j, lanes), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, i: Any, j: Any, row: Any) -> Any:
+    """matrix[i, j : j + len(row)] = row"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args)
+        address = builder.bitcast(address, args[3].type.as_pointer())
+        builder.store(args[3], address, align=4)
+
+    return types.void(matrix, i, j, row), generate
+
+
+@intrinsic
+def prefetch(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
+    """Start fetching what `load` would read."""
+    size = lanes.count * _STEP * matrix.dtype.bitwidth // 8
+    offsets = list(range(0, size, _CACHE_LINE))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start = _address(context, builder, signature, args)
+        start = builder.bitcast(start, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, _I32, _I32, _I32])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, 'llvm.prefetch.p0')
+        for offset in offsets:
+            line = builder.gep(start, [_I32(offset)])
+            builder.call(fetch, [line, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+
+    return types.void(matrix, i, j, lanes), generate
+
+
+@intrinsic
+def total(_: Any, row: Any) -> Any:
+    """The sum of a row's numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def part(vector: Any, start: int, count: int) -> Any:
+            picks = ir.VectorType(_I32, count)(list(range(start, start + count)))
+            return builder.shuffle_vector(vector, vector, picks)
+
+        count = min(row.count, 8)
+        folded = part(args[0], 0, count)
+        for start in range(count, row.count, count):
+            folded = builder.fadd(folded, part(args[0], start, count))
+        while count > 1:
+            count //= 2
+            folded = builder.fadd(part(folded, 0, count), part(folded, count, count))
+        return builder.extract_element(folded, _I32(0))
+
+    return row.dtype(row), generate
+
+
+def _define(python_operator: Any, instruction: str) -> None:
+    @type_callable(python_operator)
+    def infer(_: Any) -> Any:
+        return lambda left, right: right if isinstance(right, Row) else None
+
+    @lower_builtin(python_operator, Row, Row)
+    @lower_builtin(python_operator, types.Number, Row)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (left, row), (a, b) = signature.args, args
+        if left != row:  # a scalar: repeat it in every lane
+            a = context.cast(builder, a, left, row.dtype)
+            a = builder.insert_element(b.type(None), a, _I32(0))
+            a = builder.shuffle_vector(a, a, ir.VectorType(_I32, row.count)(None))
+        # `contract` allows fused multiply-adds and assumes nothing about NaN.
+        return getattr(builder, instruction)(a, b, flags=['contract'])
+
+
+_define(operator.add, 'fadd')
+_define(operator.iadd, 'fadd')
+_define(operator.mul, 'fmul')
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Any:
+    """A contiguous array without the test for negative indices at each access."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate

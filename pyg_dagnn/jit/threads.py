@@ -1,0 +1,87 @@
+"""Parallel loops on torch's own OpenMP threads.
+
+A second pool, Numba's or Python's, would compete for cores with torch's workers,
+which spin after each operation. Numba's also changes torch's thread count, dies
+in a forked child and can abort when two Python threads enter it.
+"""
+
+import ctypes
+import os
+from typing import Any
+
+import llvmlite.binding
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# In multiply-adds. Below this, waking a thread costs more than it saves.
+MIN_PARALLEL_WORK = 100_000
+
+# GNU's and LLVM's runtimes both export this. Without it, kernels run serially.
+_entry = getattr(ctypes.CDLL(torch._C.__file__), 'GOMP_parallel', None)
+_SYMBOL = 'pyg_dagnn_parallel'
+llvmlite.binding.add_symbol(_SYMBOL, ctypes.cast(_entry, ctypes.c_void_p).value or 1)
+_PID = os.getpid()
+
+
+def thread_count(work: int) -> int:
+    """How many threads to use for this many multiply-adds."""
+    # A forked child inherits OpenMP's records of its threads but not the threads.
+    if work < MIN_PARALLEL_WORK or _entry is None or os.getpid() != _PID:
+        return 1
+    return torch.get_num_threads()
+
+
+@intrinsic
+def parallel_for(typing: Any, body: Any, tasks: Any, threads: Any, args: Any) -> Any:
+    """Call `body(task, *args)` for each task in `range(tasks)`.
+
+    Tasks are dealt out in turn, like cards, so repeated loops find their rows in
+    the same core's cache.
+    """
+    call = typing.resolve_function_type(body, (types.int64, *args), {})
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        i32, i64, opaque = ir.IntType(32), ir.IntType(64), cgutils.voidptr_t
+        job = cgutils.make_anonymous_struct(builder, [i64(0), *values[1:]])
+        worker = ir.Function(
+            builder.module,
+            ir.FunctionType(ir.VoidType(), [opaque]),
+            builder.module.get_unique_name('worker'),
+        )
+        worker.linkage = 'internal'
+
+        # Each worker takes hands until none is left, so a team that is smaller
+        # than requested still does every task.
+        b = ir.IRBuilder(worker.append_basic_block())
+        take, play, leave = (worker.append_basic_block() for _ in range(3))
+        shared = b.bitcast(worker.args[0], job.type.as_pointer())
+        taken, *fields = (cgutils.gep_inbounds(b, shared, 0, n) for n in range(4))
+        count, hands, packed = (b.load(field) for field in fields)
+        b.branch(take)
+        b.position_at_end(take)
+        hand = b.atomic_rmw('add', taken, i64(1), 'monotonic')
+        b.cbranch(b.icmp_signed('<', hand, hands), play, leave)
+        b.position_at_end(play)
+        compiled = body.dispatcher.overloads[call.args]
+        context.add_linking_libs([compiled.library])
+        with cgutils.for_range_slice(b, hand, count, hands) as (task, _):
+            arguments = [task, *cgutils.unpack_tuple(b, packed)]
+            context.call_internal_no_propagate(b, compiled.fndesc, call, arguments)
+        b.branch(take)
+        b.position_at_end(leave)
+        b.ret_void()
+
+        data = builder.bitcast(cgutils.alloca_once_value(builder, job), opaque)
+        kind = ir.FunctionType(ir.VoidType(), [worker.type, opaque, i32, i32])
+        fork = cgutils.get_or_insert_function(builder.module, kind, _SYMBOL)
+        many = builder.icmp_signed('>', values[2], i64(1))
+        with builder.if_else(many) as (team, alone):
+            with team:
+                builder.call(fork, [worker, data, builder.trunc(values[2], i32), i32(0)])
+            with alone:
+                builder.call(worker, [data])
+
+    return types.void(body, types.int64, types.int64, args), generate

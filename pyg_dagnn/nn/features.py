@@ -1,0 +1,72 @@
+"""Node features, dense or sparse, on their way into a layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn import ops
+from pyg_dagnn.graph import CSR
+from pyg_dagnn.nn.routing import is_plain_linear
+from pyg_dagnn.ops.backend import needs_plain_torch
+
+
+def check_features(x: Any, channels: int, node_dim: int, layer: str) -> None:
+    """`channels` is below 1 while a lazy layer has seen no input."""
+    if isinstance(x, tuple | list):
+        raise ValueError(
+            f"'{layer}' received a tuple of node features, but takes one tensor. For a "
+            'bipartite graph, use GCNConv(normalize=False) on a rectangular adj_t.'
+        )
+    if not isinstance(x, Tensor) or not (x.is_floating_point() or x.is_complex()):
+        kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
+        raise TypeError(
+            f'x must be a floating-point tensor, got {kind}. '
+            'Convert it with torch.as_tensor(x).float().'
+        )
+    if x.dim() < 2 or 0 < channels != x.size(-1):
+        raise ValueError(
+            f'x must have shape [N, {channels if channels > 0 else "C"}], '
+            f'got {list(x.shape)}.'
+        )
+    if not -x.dim() <= node_dim < x.dim() - 1 or node_dim == -1:
+        raise ValueError(
+            f'node_dim={node_dim} does not fit x of shape {list(x.shape)}, whose last '
+            'dimension holds the channels.'
+        )
+
+
+def compressed(x: Tensor) -> Tensor:
+    """A sparse copy of constant features, which `linear` need not convert again."""
+    sparse: Any = x.detach().to_sparse_coo().coalesce()
+    sparse._matrix = _as_matrix(sparse)
+    return sparse
+
+
+def drop_rows(x: Tensor, p: float) -> Tensor:
+    """Dropout of whole nodes."""
+    scale = torch.dropout(torch.ones(x.size(0), dtype=x.dtype, device=x.device), p, True)
+    matrix = getattr(x, '_matrix', None)
+    if matrix is None:
+        return x * scale[:, None]
+    value = matrix.value * scale.index_select(0, x.indices()[0])
+    sparse: Any = torch.sparse_coo_tensor(
+        x.indices(), value.to(x.dtype), x.shape, is_coalesced=True, check_invariants=False
+    )
+    sparse._matrix = CSR(matrix.rowptr, matrix.col, value, x.size(1))
+    return sparse
+
+
+def linear(x: Tensor, lin: Any, dropout: float = 0.0) -> Tensor:
+    """`lin(dropout(x))`, visiting only the non-zeros of a sparse x."""
+    if not isinstance(x, Tensor) or x.layout == torch.strided:
+        return lin(ops.dropout(x, dropout) if dropout else x)
+    constant = not (x.requires_grad or needs_plain_torch(x))
+    if constant and x.dim() == 2 and is_plain_linear(lin) and x.dtype == lin.weight.dtype:
+        matrix = getattr(x, '_matrix', None) or _as_matrix(x)
+        return ops.sparse_linear(matrix, lin.weight, lin.bias, dropout)
+    return lin(ops.dropout(x.to_dense(), dropout) if dropout or x.dim() > 2 else x)
+
+
+def _as_matrix(x: Tensor) -> CSR:
+    return CSR.from_tensor(x, torch.promote_types(x.dtype, torch.float32))

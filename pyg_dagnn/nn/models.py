@@ -1,0 +1,95 @@
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.typing import Adj, OptTensor
+
+from pyg_dagnn import ops
+from pyg_dagnn.nn.dagnn_prop import DAGNNProp
+from pyg_dagnn.nn.features import check_features, linear
+from pyg_dagnn.nn.gcn_conv import GCNConv
+from pyg_dagnn.nn.routing import is_plain_linear
+
+
+class DAGNN(Module):
+    r"""The node classifier of `"Towards Deeper Graph Neural Networks"
+    <https://arxiv.org/abs/2007.09296>`_: a two-layer MLP, then :class:`DAGNNProp`.
+
+    Args:
+        in_channels: Features of each node, or -1 to learn it from the first call.
+        hidden_channels: The width of the MLP.
+        out_channels: The number of classes.
+        K: The number of hops.
+        dropout: The probability of dropping an input of either linear layer.
+        cached: Normalise the first graph once and use it at every later call.
+        **kwargs: Arguments of :class:`DAGNNProp`, such as `bias` or `recompute`.
+
+    Shapes:
+        x [N, in_channels], dense or torch.sparse -> logits [N, out_channels]
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        K: int = 10,
+        dropout: float = 0.5,
+        cached: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        check_dropout(dropout)
+        self.in_channels = in_channels
+        self.hidden_channels = hidden_channels
+        self.out_channels = out_channels
+        self.dropout = float(dropout)
+        self.lin1 = torch_geometric.nn.Linear(in_channels, hidden_channels)
+        self.lin2 = torch_geometric.nn.Linear(hidden_channels, out_channels)
+        self.prop = DAGNNProp(out_channels, K, cached=cached, **kwargs)
+
+    def reset_parameters(self) -> None:
+        self.lin1.reset_parameters()
+        self.lin2.reset_parameters()
+        self.prop.reset_parameters()
+
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+        return self.prop(self.transform(x), edge_index, edge_weight)
+
+    def transform(self, x: Tensor) -> Tensor:
+        """The MLP alone: each node's logits before it hears from its neighbours."""
+        p = self.dropout if self.training else 0.0
+        if torch.jit.is_scripting():
+            x = self.lin1(torch.dropout(x, p, self.training)).relu()
+            return self.lin2(torch.dropout(x, p, self.training))
+        else:
+            if not isinstance(x, torch.fx.Proxy):
+                check_features(x, self.in_channels, -2, 'DAGNN')
+            x = linear(x, self.lin1, dropout=p)
+            return self.lin2(ops.dropout(x, p, relu=True))
+
+
+class GCN(torch_geometric.nn.GCN):
+    """:class:`torch_geometric.nn.GCN`, with its arguments, on our :class:`GCNConv`."""
+
+    def init_conv(self, in_channels: int, out_channels: int, **kwargs: Any) -> GCNConv:
+        check_dropout(self.dropout.p)
+        return GCNConv(in_channels, out_channels, **kwargs)
+
+
+def check_dropout(p: float) -> None:
+    if not 0 <= p < 1:
+        raise ValueError(f'dropout must lie in [0, 1), got {p}.')
+
+
+def has_sparse_path(model: Module) -> bool:
+    """Whether the model's features go straight to the sparse kernel, unseen."""
+    if model._forward_pre_hooks or model._forward_hooks:
+        return False
+    if type(model) is DAGNN:
+        return is_plain_linear(model.lin1)
+    if type(model) is GCN:
+        return has_sparse_path(model.convs[0])
+    return type(model) is GCNConv and is_plain_linear(model.lin)

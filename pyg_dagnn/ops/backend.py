@@ -1,0 +1,41 @@
+"""Which implementation runs on a tensor, and when none of them may."""
+
+import functools
+import importlib.util
+import os
+from types import ModuleType
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from pyg_dagnn.ops import cpu, portable
+
+
+def backend_for(x: Tensor) -> ModuleType:
+    if os.environ.get('PYG_DAGNN_PORTABLE') == '1' or x.numel() == 0:
+        return portable
+    if x.is_cpu:
+        return cpu
+    gpu = _gpu() if x.is_cuda else None
+    return gpu if gpu and x.size(1) <= gpu.MAX_CHANNELS else portable
+
+
+@functools.cache
+def _gpu() -> ModuleType | None:
+    if importlib.util.find_spec('triton') is None:
+        return None
+    return importlib.import_module('pyg_dagnn.ops.gpu')
+
+
+def needs_plain_torch(x: Tensor) -> str | None:
+    """Why kernels that torch cannot look into must not run on x now, if so."""
+    if not x.is_floating_point() or x.is_meta:
+        return f'x is a {x.dtype} tensor on {x.device}'
+    if torch._C._are_functorch_transforms_active():
+        return 'a torch.func transform is active'
+    if forward_ad._current_level >= 0:
+        return 'forward-mode differentiation is active'
+    if torch.jit.is_tracing():
+        return 'torch.jit.trace is recording'
+    return None

@@ -1,0 +1,184 @@
+"""Kernels for one hop, and for the steps of K gated hops.
+
+Dense matrices are C-ordered and padded to whole tiles of `lanes`. Each task owns
+one block of output rows. docs/kernels.md derives the backward pass.
+"""
+
+from typing import Any
+
+from pyg_dagnn.jit.compiler import Array, helper, kernel
+from pyg_dagnn.jit.scalar import sigmoid
+from pyg_dagnn.jit.simd import (
+    Lanes,
+    length,
+    load,
+    pointer,
+    prefetch,
+    store,
+    total,
+    zeros,
+)
+from pyg_dagnn.jit.threads import parallel_for
+from pyg_dagnn.ops.cpu.schedule import SEGMENT, Schedule
+
+LOOKAHEAD = 16  # entries between asking for a row and needing it
+MIN_PREFETCH_SIZE = 1 << 19  # numbers; a smaller x is in cache already
+
+
+@helper
+def _bounds(block: int, A: Schedule) -> tuple[int, int]:
+    return block * A.block_rows, min((block + 1) * A.block_rows, A.order.size)
+
+
+@helper
+def _gather(A: Schedule, start: int, stop: int, x: Array, c: int, lanes: Lanes) -> Any:
+    """The sum of value[e] x[col[e]] over some entries, for the tile at column c."""
+    col, value = pointer(A.col), pointer(A.value)
+    row = zeros(x, lanes)
+    far = x.size >= MIN_PREFETCH_SIZE and stop + LOOKAHEAD <= A.col.size
+    for e in range(start, stop):
+        if far:
+            prefetch(x, col[e + LOOKAHEAD], c, lanes)
+        row += value[e] * load(x, col[e], c, lanes)
+    return row
+
+
+@helper
+def _segment(n: int, A: Schedule, x: Array, hubs: Array, lanes: Lanes) -> None:
+    for c in range(0, x.shape[1], length(lanes)):
+        store(hubs, n, c, _gather(A, A.segment_start[n], A.segment_stop[n], x, c, lanes))
+
+
+@helper
+def _product(
+    block: int, A: Schedule, x: Array, hubs: Array, out: Array, lanes: Lanes
+) -> None:
+    """out = A x, given the sums of the hubs' segments."""
+    low, high = _bounds(block, A)
+    rowptr, order = pointer(A.rowptr), pointer(A.order)
+    for c in range(0, x.shape[1], length(lanes)):
+        for n in range(low, high):
+            i = order[n]
+            stop = min(rowptr[i + 1], rowptr[i] + SEGMENT)
+            store(out, i, c, _gather(A, rowptr[i], stop, x, c, lanes))
+        if A.segment_row.size:
+            for n in range(A.block_segment[block], A.block_segment[block + 1]):
+                i = A.segment_row[n]
+                store(out, i, c, load(out, i, c, lanes) + load(hubs, n, c, lanes))
+
+
+@helper
+def _blend(
+    block: int,
+    A: Schedule,
+    previous: Array,
+    hubs: Array,
+    hop: Array,
+    advance: bool,
+    s: Array,
+    b: float,
+    gates: Array,
+    out: Array,
+    lanes: Lanes,
+) -> None:
+    """hop = A previous; gate = sigmoid(hop s + b); out += gate hop."""
+    if advance:
+        _product(block, A, previous, hubs, hop, lanes)
+    low, high = _bounds(block, A)
+    gate = pointer(gates)
+    for i in range(low, high):
+        gate[i] = b
+    for c in range(0, hop.shape[1], length(lanes)):
+        weight = load(s, 0, c, lanes)
+        for i in range(low, high):
+            gate[i] += total(weight * load(hop, i, c, lanes))
+    for i in range(low, high):  # on its own, this loop is vectorised across rows
+        gate[i] = sigmoid(gate[i])
+    for c in range(0, hop.shape[1], length(lanes)):
+        for i in range(low, high):
+            so_far = load(out, i, c, lanes) if advance else zeros(out, lanes)
+            store(out, i, c, so_far + gate[i] * load(hop, i, c, lanes))
+
+
+@helper
+def _slope(
+    block: int,
+    A: Schedule,
+    hops: Array,
+    grad: Array,
+    gates: Array,
+    slopes: Array,
+    grad_s: Array,
+    lanes: Lanes,
+) -> None:
+    """slope = (grad . hop) gate (1 - gate); grad_s += slope hop, for each hop."""
+    low, high = _bounds(block, A)
+    for k in range(hops.shape[0]):
+        hop, gate, slope = hops[k], pointer(gates[k]), pointer(slopes[k])
+        for i in range(low, high):
+            slope[i] = 0
+        for c in range(0, hop.shape[1], length(lanes)):
+            for i in range(low, high):
+                slope[i] += total(load(grad, i, c, lanes) * load(hop, i, c, lanes))
+        for i in range(low, high):
+            slope[i] *= gate[i] * (gates.dtype.type(1) - gate[i])
+        for c in range(0, hop.shape[1], length(lanes)):
+            row = zeros(hop, lanes)
+            for i in range(low, high):
+                row += slope[i] * load(hop, i, c, lanes)
+            store(grad_s, block, c, load(grad_s, block, c, lanes) + row)
+
+
+@helper
+def _horner(
+    block: int,
+    A: Schedule,
+    previous: Array,
+    hubs: Array,
+    out: Array,
+    advance: bool,
+    s: Array,
+    grad: Array,
+    gates: Array,
+    slopes: Array,
+    lanes: Lanes,
+) -> None:
+    """out = A previous + gate grad + slope s."""
+    if advance:
+        _product(block, A, previous, hubs, out, lanes)
+    low, high = _bounds(block, A)
+    gate, slope = pointer(gates), pointer(slopes)
+    for c in range(0, out.shape[1], length(lanes)):
+        weight = load(s, 0, c, lanes)
+        for i in range(low, high):
+            row = load(out, i, c, lanes) if advance else zeros(out, lanes)
+            row += gate[i] * load(grad, i, c, lanes)
+            store(out, i, c, row + slope[i] * weight)
+
+
+# Each entry point takes its helper's arguments, less the task number.
+
+
+@kernel
+def segments(threads: int, *args: Any) -> None:
+    parallel_for(_segment, args[0].segment_row.size, threads, args)
+
+
+@kernel
+def product(threads: int, *args: Any) -> None:
+    parallel_for(_product, args[0].blocks, threads, args)
+
+
+@kernel
+def blend(threads: int, *args: Any) -> None:
+    parallel_for(_blend, args[0].blocks, threads, args)
+
+
+@kernel
+def slope(threads: int, *args: Any) -> None:
+    parallel_for(_slope, args[0].blocks, threads, args)
+
+
+@kernel
+def horner(threads: int, *args: Any) -> None:
+    parallel_for(_horner, args[0].blocks, threads, args)

@@ -1,0 +1,86 @@
+"""Dropout on dense and on sparse features, and the linear layer that follows it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.jit.buffers import empty
+from pyg_dagnn.jit.scalar import HASH_FACTORS
+from pyg_dagnn.jit.threads import thread_count
+from pyg_dagnn.ops import cpu
+from pyg_dagnn.ops.backend import backend_for, needs_plain_torch
+from pyg_dagnn.ops.cpu import dropout_kernels as kernels
+from pyg_dagnn.ops.hops import hop
+
+
+def dropout(x: Tensor, p: float, relu: bool = False) -> Tensor:
+    """Training-mode dropout, after a ReLU if asked. One pass and no stored mask."""
+    if (
+        p == 0
+        or type(x) is not Tensor
+        or not x.is_cpu
+        or x.dtype not in (torch.float32, torch.float64)
+        or torch.compiler.is_compiling()
+        or needs_plain_torch(x)
+    ):
+        return torch.nn.functional.dropout(x.relu() if relu else x, p, p > 0)
+    return _Dropout.apply(x, x.detach() if relu else None, p, _draw_seed())
+
+
+def sparse_linear(x: CSR, weight: Tensor, bias: Tensor | None, p: float) -> Tensor:
+    """dropout(x) W^T + b for constant sparse x, in time linear in its non-zeros.
+
+    A dropped zero is still zero, so this has the distribution of dense dropout.
+    """
+    out = hop(_drop_entries(x, p, _draw_seed()) if p else x, weight.t())
+    return out if bias is None else out.add_(bias)
+
+
+def _draw_seed() -> int:
+    return int(torch.randint(2**62, (), device='cpu'))
+
+
+class _Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, sign: Tensor | None, p: float, seed: int) -> Tensor:
+        out = empty(*x.shape, dtype=x.dtype)
+        numbers = x.detach().contiguous().numpy().ravel()
+        signs = numbers[:0] if sign is None else sign.contiguous().numpy().ravel()
+        scale = numbers.dtype.type(1 / (1 - p))
+        args = (numbers, signs, seed, int(p * 2**32), scale, out.numpy().ravel())
+        kernels.dense(thread_count(numbers.size), *args)
+        ctx.p, ctx.seed = p, seed
+        ctx.save_for_backward(sign)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        (sign,) = ctx.saved_tensors
+        return _Dropout.apply(grad, sign, ctx.p, ctx.seed), None, None, None
+
+
+def _drop_entries(x: CSR, p: float, seed: int) -> CSR:
+    cut, size = int(p * 2**32), x.col.size(0)
+    if backend_for(x.value[:, None]) is not cpu:
+        keep = _random_bits(seed, torch.arange(size, device=x.col.device)) >= cut
+        return CSR(x.rowptr, x.col, x.value * keep * (1 / (1 - p)), x.shape[1])
+    old = [tensor.numpy() for tensor in (x.rowptr, x.col, x.value)]
+    rowptr, col, value = (np.empty_like(array) for array in old)
+    scale = value.dtype.type(1 / (1 - p))
+    kept = kernels.sparse(
+        *old, seed, cut, scale, np.empty(size, np.uint8), rowptr, col, value
+    )
+    new = map(torch.from_numpy, (rowptr, col[:kept], value[:kept]))
+    return CSR(*new, cols=x.shape[1])
+
+
+def _random_bits(seed: int, index: Tensor) -> Tensor:
+    """`jit.scalar.random_bits` in torch."""
+    low = 2**32 - 1
+    bits = (index + (seed & low)) & low
+    bits = ((bits ^ (bits >> 16)) * HASH_FACTORS[0]) & low ^ (seed >> 32)
+    bits = ((bits ^ (bits >> 15)) * HASH_FACTORS[1]) & low
+    return bits ^ (bits >> 16)

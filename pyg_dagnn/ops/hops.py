@@ -1,0 +1,120 @@
+"""One hop and K gated hops, with their gradients."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.ops import library
+from pyg_dagnn.ops.backend import backend_for
+
+
+def hop(matrix: CSR, x: Tensor) -> Tensor:
+    """A x, summed in the matrix's dtype. x: [columns, C] -> [rows, C]."""
+    _check(matrix, x)
+    wide = x.to(matrix.value.dtype)
+    if torch.compiler.is_compiling():
+        arrays = (matrix.rowptr, matrix.col, matrix.value)
+        return library.hop(*arrays, matrix.shape[1], wide, False).to(x.dtype)
+    return _Hop.apply(matrix, wide).to(x.dtype)
+
+
+def gated_hops(
+    matrix: CSR, x: Tensor, s: Tensor, b: Tensor | None, K: int, recompute: bool = False
+) -> Tensor:
+    """The sum over k = 0..K of sigmoid(H_k s + b) H_k, where H_k = A^k x.
+
+    x: [N, C] -> [N, C]. Training keeps K arrays of that size, or with `recompute`
+    only the [K + 1, N] gates, at the price of a third sweep. Inference keeps nothing.
+    """
+    _check(matrix, x)
+    if matrix.shape[0] != matrix.shape[1] or s.numel() != x.size(1) or K < 0:
+        raise ValueError(
+            f'Gated hops need a square matrix, K >= 0 and {x.size(1)} gate weights, '
+            f'got shape {matrix.shape}, K = {K} and {s.numel()} weights.'
+        )
+    if s.device != x.device:
+        raise ValueError(f'x is on {x.device}, but the gate is on {s.device}.')
+    dtype = matrix.value.dtype
+    b = x.new_zeros(1) if b is None else b
+    inputs = (x.to(dtype), s.to(dtype), b.to(dtype))
+    training = torch.is_grad_enabled() and any(t.requires_grad for t in inputs)
+    slots = (K if training and not recompute else min(K, 2), K + 1 if training else 1)
+    if torch.compiler.is_compiling():
+        arrays = (matrix.rowptr, matrix.col, matrix.value)
+        return library.gated_hops(*arrays, *inputs, K, *slots)[0].to(x.dtype)
+    return _GatedHops.apply(matrix, *inputs, K, *slots).to(x.dtype)
+
+
+def _check(matrix: CSR, x: Tensor) -> None:
+    if x.dim() != 2 or x.size(0) != matrix.shape[1]:
+        raise ValueError(
+            f'The matrix has {matrix.shape[1]} columns, but x has shape {list(x.shape)}.'
+        )
+    if x.device != matrix.value.device:
+        raise ValueError(f'x is on {x.device}, but the matrix is on {matrix.value.device}.')
+
+
+def _is_batched(grad: Tensor) -> bool:
+    """Whether `grad` stands for many, as in jacobian(..., vectorize=True)."""
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(grad) or functorch.is_batchedtensor(grad)
+
+
+class _Hop(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: CSR, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return backend_for(x).product(matrix, x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        matrix = ctx.matrix.t()
+        if _is_batched(grad):  # torch loops over the batch of a registered operator
+            arrays = (matrix.rowptr, matrix.col, matrix.value)
+            return None, library.hop(*arrays, matrix.shape[1], grad, False)
+        return None, _Hop.apply(matrix, grad)
+
+
+class _GatedHops(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, matrix: CSR, x: Tensor, s: Tensor, b: Tensor, K: int, *slots: int
+    ) -> Tensor:
+        backend = backend_for(x)
+        out, hops, gates = backend.gated_forward(matrix, x, s.reshape(-1), b, K, *slots)
+        ctx.matrix, ctx.backend = matrix, backend
+        ctx.save_for_backward(x, s, b, hops if len(hops) == K else None, gates)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, s, b, hops, gates = ctx.saved_tensors
+        if torch.is_grad_enabled() or _is_batched(grad):
+            grads = _traceable_backward(ctx.matrix, x, s, b, len(gates) - 1, grad)
+        else:
+            args = (ctx.matrix, x, s.reshape(-1), hops, gates, grad)
+            grads = ctx.backend.gated_backward(*args)
+        grad_x, grad_s, grad_b = grads
+        grad_s, grad_b = grad_s.reshape(s.shape), grad_b.reshape(b.shape)
+        return None, grad_x, grad_s, grad_b, None, None, None
+
+
+def _traceable_backward(
+    matrix: CSR, x: Tensor, s: Tensor, b: Tensor, K: int, grad: Tensor
+) -> tuple[Tensor, ...]:
+    """The same gradients hop by hop, so that torch can differentiate them again."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the gradients partial even if x was computed from s or b.
+        inputs = [
+            t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
+            for t in (x, s, b)
+        ]
+        x, s, b = inputs
+        out = torch.zeros_like(x)
+        for k in range(K + 1):
+            x = _Hop.apply(matrix, x) if k else x
+            out = out + ((x * s.reshape(-1)).sum(1, keepdim=True) + b).sigmoid() * x
+    return torch.autograd.grad(out, inputs, grad, create_graph=again)

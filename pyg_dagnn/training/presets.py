@@ -1,0 +1,75 @@
+"""The settings and the results of the DAGNN paper (Liu, Gao and Ji, KDD 2020)."""
+
+from dataclasses import dataclass, field
+
+from torch.nn import Module
+from torch_geometric.nn import MLP
+
+from pyg_dagnn.nn import DAGNN, GCN
+from pyg_dagnn.nn.models import check_dropout
+from pyg_dagnn.training.config import TrainConfig, check_count
+
+MODELS = ('dagnn', 'gcn', 'mlp')
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model's kind and size, and how to train it. Only DAGNN reads `K`."""
+
+    model: str = 'dagnn'
+    hidden: int = 64
+    dropout: float = 0.5
+    K: int = 10
+    config: TrainConfig = field(default_factory=TrainConfig)
+
+    def __post_init__(self) -> None:
+        if self.model not in MODELS:
+            raise ValueError(f'Unknown model {self.model!r}. Choose from {MODELS}.')
+        check_count('hidden', self.hidden, 1)
+        check_count('K', self.K, 0)
+        check_dropout(self.dropout)
+
+    def build(self, features: int, classes: int, cached: bool = True) -> Module:
+        if self.model == 'dagnn':
+            return DAGNN(features, self.hidden, classes, self.K, self.dropout, cached)
+        if self.model == 'gcn':
+            return GCN(features, self.hidden, 2, classes, self.dropout, cached=cached)
+        return MLP([features, self.hidden, classes], dropout=self.dropout, norm=None)
+
+
+_SHORT = TrainConfig(weight_decay=5e-4, epochs=200, early_stopping=10)  # Kipf and Welling
+_BASELINES = {
+    'gcn': Recipe('gcn', hidden=16, config=_SHORT),
+    'mlp': Recipe('mlp', config=_SHORT),
+}
+_DAGNN = {
+    'Cora': Recipe(dropout=0.8),
+    'CiteSeer': Recipe(config=TrainConfig(weight_decay=0.02)),
+    'PubMed': Recipe(dropout=0.8, K=20),
+}
+
+
+def preset(dataset: str, model: str = 'dagnn') -> Recipe:
+    """The paper's recipe for a Planetoid data set, and a general one otherwise."""
+    if dataset in _DAGNN:
+        return _DAGNN[dataset] if model == 'dagnn' else _BASELINES[model]
+    return Recipe(model, config=TrainConfig(weight_decay=5e-4, epochs=400))
+
+
+# Table 2: test accuracy in percent and its standard deviation, over 100 runs.
+_COLUMNS = [(name, split) for name in _DAGNN for split in ('public', 'random')]
+# fmt: off
+_TABLE = {
+    'mlp':   [(61.6, .6), (59.8, 2.4), (61.0, 1.), (58.8, 2.2), (74.2, .7), (70.1, 2.4)],
+    'gcn':   [(81.3, .8), (79.1, 1.8), (71.1, .7), (68.2, 1.6), (78.8, .6), (77.1, 2.7)],
+    'gat':   [(83.1, .4), (80.8, 1.6), (70.8, .5), (68.9, 1.7), (79.1, .4), (77.8, 2.1)],
+    'appnp': [(83.3, .5), (81.9, 1.4), (71.8, .4), (69.8, 1.7), (80.1, .2), (79.5, 2.2)],
+    'sgc':   [(81.7, .1), (80.4, 1.8), (71.3, .2), (68.7, 2.1), (78.9, .1), (76.8, 2.6)],
+    'dagnn': [(84.4, .5), (83.7, 1.4), (73.3, .6), (71.2, 1.4), (80.5, .5), (80.1, 1.7)],
+}
+# fmt: on
+PUBLISHED = {
+    (model, *column): cell
+    for model, row in _TABLE.items()
+    for column, cell in zip(_COLUMNS, row)
+}

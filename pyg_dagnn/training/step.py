@@ -1,0 +1,46 @@
+"""One epoch: a step of Adam, then an evaluation pass."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn.training.config import TrainConfig
+from pyg_dagnn.training.consistency import consistent_loss
+from pyg_dagnn.training.task import Task
+
+
+class Step:
+    def __init__(self, task: Task, config: TrainConfig) -> None:
+        self.task, self.config = task, config
+        device = task.train.device
+        self.weight = torch.zeros((), device=device)  # of the consistency loss
+        self.optimizer = torch.optim.Adam(
+            task.model.parameters(),
+            lr=config.lr,
+            weight_decay=config.weight_decay,
+            fused=device.type in ('cpu', 'cuda'),
+        )
+
+    def __call__(self, epoch: int) -> tuple[float, float, float, float]:
+        """The training and validation losses, and the two accuracies."""
+        task, config = self.task, self.config
+        if config.consistency:
+            self.weight.fill_(config.consistency * min((epoch + 1) / (config.ramp or 1), 1))
+        train_loss, val_loss, val, test = self._run().tolist()
+        test = test / len(task.test) if len(task.test) else math.nan
+        return train_loss, val_loss, val / len(task.val), test
+
+    def _run(self) -> Tensor:
+        task = self.task
+        task.model.train()
+        self.optimizer.zero_grad()
+        with torch.enable_grad():
+            if self.config.consistency:
+                loss = consistent_loss(task, self.config, self.weight)
+            else:
+                loss = task.loss(task.logits())
+        loss.backward()
+        self.optimizer.step()
+        task.model.eval()
+        return torch.cat([loss.detach()[None], task.evaluate()])
