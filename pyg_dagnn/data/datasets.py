@@ -35,9 +35,11 @@ def canonical_name(name: str) -> str:
 
 
 def _home() -> str:
+    if home := os.environ.get('PYG_DAGNN_DATA'):
+        return home
     from platformdirs import user_cache_dir
 
-    return os.environ.get('PYG_DAGNN_DATA') or user_cache_dir('pyg_dagnn')
+    return user_cache_dir('pyg_dagnn')
 
 
 def _planetoid(name: str, root: Path) -> Data:

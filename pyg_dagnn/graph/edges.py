@@ -77,7 +77,10 @@ def to_sparse(edges: Edges, like: Any) -> Any:
     size = (edges.num_targets, edges.num_sources)
     if isinstance(like, SparseTensor):
         return SparseTensor(edges.target, None, edges.source, edges.weight, size)
-    index, weight = torch.stack([edges.target, edges.source]), cast(Tensor, edges.weight)
+    index, weight = (
+        torch.stack([edges.target, edges.source]),
+        cast(Tensor, edges.weight),
+    )
     adj_t = torch.sparse_coo_tensor(index, weight, size, check_invariants=False)
     return adj_t.coalesce().to_sparse(layout=like.layout)
 
@@ -116,7 +119,9 @@ def _read_edge_index(index: Tensor, weight: Any, num_nodes: int, flow: str) -> E
 
     if weight is not None:
         if not isinstance(weight, Tensor):
-            raise TypeError(f'edge_weight must be a tensor, got {type(weight).__name__}.')
+            raise TypeError(
+                f'edge_weight must be a tensor, got {type(weight).__name__}.'
+            )
         if weight.dim() == 2 and weight.size(1) == 1:
             weight = weight.squeeze(1)
         if weight.dim() != 1 or weight.size(0) != index.size(1):

@@ -43,7 +43,9 @@ class Graph:
         source, target, weight, *rest = self.given
         if values_are_readable(source):
             check_edges(self.given)  # before the indices are narrowed
-            source, target = (end.to(torch.int32, copy=True) for end in (source, target))
+            source, target = (
+                end.to(torch.int32, copy=True) for end in (source, target)
+            )
         else:
             source, target = source.clone(), target.clone()
         weight = None if weight is None else weight.clone()

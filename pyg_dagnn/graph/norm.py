@@ -35,18 +35,24 @@ def normalized_edges(edges: Edges, fill: float | None, dtype: torch.dtype) -> Ed
 
 
 def normalized_matrix(edges: Edges, fill: float | None, dtype: torch.dtype) -> CSR:
-    """The same numbers as a constant matrix, in two passes on the CPU."""
+    """The same numbers as a constant matrix: sorted first, and then scaled."""
     size = edges.num_targets
-    if not edges.source.is_cpu:
-        check_edges(edges)
+    if edges.weight is not None or not (edges.source.is_cpu or edges.source.is_cuda):
+        check_edges(edges)  # they are used before `matrix_of` checks them
+    if not (edges.source.is_cpu or edges.source.is_cuda):
         return matrix_of(normalized_edges(edges, fill, dtype), dtype)
-    if edges.weight is not None:
-        check_range(edges.target, size)  # the loops are looked up first
     loops = None if fill is None else _loop_weights(edges, fill, dtype)
     matrix = matrix_of(edges, dtype, loops)
-    degree, scale = matrix.value.new_empty(size), matrix.value.new_empty(size)
-    tensors = (matrix.rowptr, matrix.col, matrix.value, degree, scale)
-    kernels.normalize(*(tensor.numpy() for tensor in tensors))
+    if matrix.value.is_cpu:
+        degree, scale = matrix.value.new_empty(size), matrix.value.new_empty(size)
+        tensors = (matrix.rowptr, matrix.col, matrix.value, degree, scale)
+        kernels.normalize(*(tensor.numpy() for tensor in tensors))
+    else:  # unlike index_add, this sums in a fixed order
+        degree = torch.segment_reduce(
+            matrix.value, 'sum', offsets=matrix.rowptr, unsafe=True
+        )
+        scale = _inverse_root(degree)
+        matrix.value *= scale[matrix.row()] * scale[matrix.col]
     if edges.weight is not None:
         _check_degrees(degree)
     return matrix

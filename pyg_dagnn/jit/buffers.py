@@ -1,13 +1,33 @@
 """Memory for kernels to write to."""
 
+import ctypes
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-import numpy as np
+from pyg_dagnn.jit.compiler import Array
 
 _HUGE = 4 << 20  # from this size NumPy asks Linux for huge pages; torch never does
+_SMALL = 4 << 10  # aligning less than this costs more than it saves
+_NUMPY_TYPES = {
+    torch.float32: np.float32,
+    torch.float64: np.float64,
+    torch.int32: np.int32,
+    torch.int64: np.int64,
+}
+
+
+def array(*shape: int, dtype: Any) -> Array:
+    """`np.empty`, aligned so that rows straddle as few cache lines as they can."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _SMALL:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + 64, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
+    return np.ndarray(shape, dtype, raw, start)
 
 
 def empty(*shape: int, dtype: torch.dtype) -> Tensor:
@@ -15,10 +35,17 @@ def empty(*shape: int, dtype: torch.dtype) -> Tensor:
 
     Those fill several times as fast, and spare random reads most TLB misses.
     """
-    size = math.prod(shape) * dtype.itemsize
-    if size < _HUGE:
+    if math.prod(shape) * dtype.itemsize < _HUGE:
         return torch.empty(shape, dtype=dtype, device='cpu')
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64  # rows then straddle as few cache lines as they can
-    numbers = raw[start : start + size].view(str(dtype).removeprefix('torch.'))
-    return torch.from_numpy(numbers.reshape(shape))
+    return torch.from_numpy(array(*shape, dtype=_NUMPY_TYPES[dtype]))
+
+
+def view(x: Tensor) -> Array:
+    """The tensor's numbers in C order, without a copy if they are so already."""
+    return x.contiguous().numpy(force=True)
+
+
+def tensor(numbers: Array) -> Tensor:
+    # NumPy gives an empty array zero strides, which torch's compilers reject.
+    result = torch.from_numpy(numbers)
+    return result if numbers.size else result.new_empty(numbers.shape)

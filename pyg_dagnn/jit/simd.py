@@ -11,7 +11,13 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_model,
+    type_callable,
+)
 
 Lanes = tuple[bool, ...]
 
@@ -132,6 +138,17 @@ def total(_: Any, row: Any) -> Any:
         return builder.extract_element(folded, _I32(0))
 
     return row.dtype(row), generate
+
+
+@intrinsic
+def where_positive(_: Any, sign: Any, row: Any) -> Any:
+    """`row`, with zeros where `sign` is zero or less. A NaN is neither."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = args[1].type(None)
+        return builder.select(builder.fcmp_ordered('<=', args[0], zero), zero, args[1])
+
+    return row(sign, row), generate
 
 
 def _define(python_operator: Any, instruction: str) -> None:

@@ -16,8 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-# In multiply-adds. Below this, waking a thread costs more than it saves.
-MIN_PARALLEL_WORK = 100_000
+# In multiply-adds. Below this, moving rows between caches costs what threads save.
+MIN_PARALLEL_WORK = 300_000
 
 # GNU's and LLVM's runtimes both export this. Without it, kernels run serially.
 _entry = getattr(ctypes.CDLL(torch._C.__file__), 'GOMP_parallel', None)
@@ -77,10 +77,12 @@ def parallel_for(typing: Any, body: Any, tasks: Any, threads: Any, args: Any) ->
         data = builder.bitcast(cgutils.alloca_once_value(builder, job), opaque)
         kind = ir.FunctionType(ir.VoidType(), [worker.type, opaque, i32, i32])
         fork = cgutils.get_or_insert_function(builder.module, kind, _SYMBOL)
-        many = builder.icmp_signed('>', values[2], i64(1))
+        many = builder.and_(*(builder.icmp_signed('>', n, i64(1)) for n in values[1:3]))
         with builder.if_else(many) as (team, alone):
             with team:
-                builder.call(fork, [worker, data, builder.trunc(values[2], i32), i32(0)])
+                builder.call(
+                    fork, [worker, data, builder.trunc(values[2], i32), i32(0)]
+                )
             with alone:
                 builder.call(worker, [data])
 

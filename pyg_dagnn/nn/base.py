@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 
-from pyg_dagnn.graph import CSR, Graph, read_edges
+from pyg_dagnn.graph import Graph, read_edges
 from pyg_dagnn.graph.edges import (
     EDGE_INDEX,
     SPARSE_TENSOR,
@@ -26,8 +26,8 @@ class Adjacency(NamedTuple):
 
     edges: Adj  # a CSR when no user code gets to see it
     weight: OptTensor
-    size: Optional[tuple[Optional[int], Optional[int]]]  # if rectangular
-    fused: bool
+    size: Optional[tuple[int, int]]  # if rectangular
+    route: str  # empty unless `edges` is a CSR
     dtype: torch.dtype  # of the weights
 
 
@@ -80,9 +80,9 @@ class GCNLayer(Scriptable):
 
     def _hop(self, x: Tensor, adj: Adjacency) -> Tensor:
         """Run the steps of `Propagation` once."""
-        if not torch.jit.is_scripting() and isinstance(adj.edges, CSR):
+        if not torch.jit.is_scripting() and adj.route != '':
             return self.update(self.message_and_aggregate(adj.edges, x))
-        if adj.size is None:
+        if not torch.jit.is_scripting() and adj.size is None:
             # propagate_type: (x: Tensor, edge_weight: OptTensor)
             return self.propagate(adj.edges, x=x, edge_weight=adj.weight)
         return self.propagate(adj.edges, x=x, edge_weight=adj.weight, size=adj.size)
@@ -95,35 +95,44 @@ class GCNLayer(Scriptable):
         # TorchScript cannot call the kernels, so it gets PyG's own normalisation.
         n, loops = x.size(self.node_dim), self.add_self_loops
         if not self.normalize:
-            return Adjacency(edge_index, edge_weight, None, False, x.dtype)
+            return Adjacency(edge_index, edge_weight, None, '', x.dtype)
         if isinstance(edge_index, SparseTensor):
-            adj_t = gcn_norm(edge_index, None, n, self.improved, loops, self.flow, x.dtype)
-            return Adjacency(adj_t, None, None, False, x.dtype)
+            adj_t = gcn_norm(
+                edge_index, None, n, self.improved, loops, self.flow, x.dtype
+            )
+            return Adjacency(adj_t, None, None, '', x.dtype)
         index, weight = gcn_norm(
             edge_index, edge_weight, n, self.improved, loops, self.flow, x.dtype
         )
-        return Adjacency(index, weight, None, False, x.dtype)
+        return Adjacency(index, weight, None, '', x.dtype)
 
     def _routed(self, x: Tensor, adj: Any, weight: Any, channels: int) -> Adjacency:
         check_features(x, channels, self.node_dim, type(self).__name__)
         graph = self._graph(x, adj, weight)
         route = self.route(x, adj, weight).name
         dtype, given = x.dtype, graph.given
-        if given.form == EDGE_INDEX and given.weight is not None and not self._multi_hop:
+        if (
+            given.form == EDGE_INDEX
+            and given.weight is not None
+            and not self._multi_hop
+        ):
             dtype = torch.promote_types(dtype, given.weight.dtype)  # as PyG's does
         if route != routing.HOOKS and not routing.needs_propagate(self):
             matrix = graph.matrix(dtype, x.device)
-            return Adjacency(matrix, None, None, route == routing.FUSED, dtype)
+            return Adjacency(matrix, None, None, route, dtype)
 
         edges = graph.edges(dtype, x.device)
         if route == routing.PRODUCT:
             adj_t = to_sparse(edges, like=adj) if self.normalize else adj
-            return Adjacency(adj_t, None, None, False, dtype)
-        ends, size = [edges.source, edges.target], (edges.num_sources, edges.num_targets)
+            return Adjacency(adj_t, None, None, '', dtype)
+        ends, size = (
+            [edges.source, edges.target],
+            (edges.num_sources, edges.num_targets),
+        )
         if self.flow == 'target_to_source':
             ends, size = ends[::-1], size[::-1]
         rectangle = None if size[0] == size[1] else size
-        return Adjacency(torch.stack(ends), edges.weight, rectangle, False, dtype)
+        return Adjacency(torch.stack(ends), edges.weight, rectangle, '', dtype)
 
     def _graph(self, x: Tensor, adj: Any, edge_weight: Any) -> Graph:
         """The cached graph if it may be used, or else a new one."""
@@ -134,7 +143,9 @@ class GCNLayer(Scriptable):
         if not constant:  # what was cached is out of date after the next step
             setattr(self, slot, None)
         transformed = needs_plain_torch(x) is not None
-        usable = self.normalize and constant and not (transformed and weight is not None)
+        usable = (
+            self.normalize and constant and not (transformed and weight is not None)
+        )
         usable = usable and not torch.compiler.is_exporting()
 
         if usable and (cache := getattr(self, slot)) is not None:

@@ -64,10 +64,13 @@ class DAGNNProp(GCNLayer):
         super().reset_parameters()
         self.proj.reset_parameters()
 
-    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+    def forward(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Tensor:
         adj = self._adjacency(x, edge_index, edge_weight, self.channels)
         x = x.to_dense()
-        if not torch.jit.is_scripting() and adj.fused:  # the loop below, in one operator
+        if not torch.jit.is_scripting() and adj.route == 'fused':
+            # The loop below, in one operator.
             return gated_product(
                 adj.edges, x, self.node_dim, self.proj, self.K, self.recompute
             )

@@ -45,13 +45,19 @@ def compressed(x: Tensor) -> Tensor:
 
 def drop_rows(x: Tensor, p: float) -> Tensor:
     """Dropout of whole nodes."""
-    scale = torch.dropout(torch.ones(x.size(0), dtype=x.dtype, device=x.device), p, True)
+    scale = torch.dropout(
+        torch.ones(x.size(0), dtype=x.dtype, device=x.device), p, True
+    )
     matrix = getattr(x, '_matrix', None)
     if matrix is None:
         return x * scale[:, None]
     value = matrix.value * scale.index_select(0, x.indices()[0])
     sparse: Any = torch.sparse_coo_tensor(
-        x.indices(), value.to(x.dtype), x.shape, is_coalesced=True, check_invariants=False
+        x.indices(),
+        value.to(x.dtype),
+        x.shape,
+        is_coalesced=True,
+        check_invariants=False,
     )
     sparse._matrix = CSR(matrix.rowptr, matrix.col, value, x.size(1))
     return sparse
@@ -59,13 +65,31 @@ def drop_rows(x: Tensor, p: float) -> Tensor:
 
 def linear(x: Tensor, lin: Any, dropout: float = 0.0) -> Tensor:
     """`lin(dropout(x))`, visiting only the non-zeros of a sparse x."""
-    if not isinstance(x, Tensor) or x.layout == torch.strided:
-        return lin(ops.dropout(x, dropout) if dropout else x)
-    constant = not (x.requires_grad or needs_plain_torch(x))
-    if constant and x.dim() == 2 and is_plain_linear(lin) and x.dtype == lin.weight.dtype:
-        matrix = getattr(x, '_matrix', None) or _as_matrix(x)
+    if matrix := _constant_matrix(x, lin):
         return ops.sparse_linear(matrix, lin.weight, lin.bias, dropout)
-    return lin(ops.dropout(x.to_dense(), dropout) if dropout or x.dim() > 2 else x)
+    if isinstance(x, Tensor) and (dropout or x.dim() > 2):
+        x = x.to_dense()
+    return lin(ops.dropout(x, dropout) if dropout else x)
+
+
+def mlp(x: Tensor, lin1: Any, lin2: Any, dropout: float) -> Tensor:
+    """Dropout, `lin1`, ReLU, dropout, `lin2`: one operator if x is sparse."""
+    plain = all(is_plain_linear(lin) and lin.bias is not None for lin in (lin1, lin2))
+    if plain and (matrix := _constant_matrix(x, lin1)):
+        parameters = (lin1.weight, lin1.bias, lin2.weight, lin2.bias)
+        return ops.sparse_mlp(matrix, *parameters, dropout)
+    return lin2(ops.dropout(linear(x, lin1, dropout), dropout, relu=True))
+
+
+def _constant_matrix(x: Tensor, lin: Any) -> CSR | None:
+    """Sparse features as a matrix, if the kernels may stand in for `lin`."""
+    if not isinstance(x, Tensor) or x.layout == torch.strided or x.dim() != 2:
+        return None
+    if x.requires_grad or needs_plain_torch(x) or not is_plain_linear(lin):
+        return None
+    if x.dtype != lin.weight.dtype:
+        return None  # `lin` reports it
+    return getattr(x, '_matrix', None) or _as_matrix(x)
 
 
 def _as_matrix(x: Tensor) -> CSR:

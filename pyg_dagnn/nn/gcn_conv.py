@@ -66,7 +66,9 @@ class GCNConv(GCNLayer):
         self.lin.reset_parameters()
         zeros(self.bias)
 
-    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+    def forward(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Tensor:
         adj = self._adjacency(x, edge_index, edge_weight, self.in_channels)
         x = self.lin(x) if torch.jit.is_scripting() else linear(x, self.lin)
         out = self._hop(x.to(adj.dtype), adj)

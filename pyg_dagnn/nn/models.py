@@ -6,9 +6,8 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn import ops
 from pyg_dagnn.nn.dagnn_prop import DAGNNProp
-from pyg_dagnn.nn.features import check_features, linear
+from pyg_dagnn.nn.features import check_features, mlp
 from pyg_dagnn.nn.gcn_conv import GCNConv
 from pyg_dagnn.nn.routing import is_plain_linear
 
@@ -55,7 +54,9 @@ class DAGNN(Module):
         self.lin2.reset_parameters()
         self.prop.reset_parameters()
 
-    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+    def forward(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Tensor:
         return self.prop(self.transform(x), edge_index, edge_weight)
 
     def transform(self, x: Tensor) -> Tensor:
@@ -67,8 +68,7 @@ class DAGNN(Module):
         else:
             if not isinstance(x, torch.fx.Proxy):
                 check_features(x, self.in_channels, -2, 'DAGNN')
-            x = linear(x, self.lin1, dropout=p)
-            return self.lin2(ops.dropout(x, p, relu=True))
+            return mlp(x, self.lin1, self.lin2, p)
 
 
 class GCN(torch_geometric.nn.GCN):
@@ -84,12 +84,11 @@ def check_dropout(p: float) -> None:
         raise ValueError(f'dropout must lie in [0, 1), got {p}.')
 
 
-def has_sparse_path(model: Module) -> bool:
-    """Whether the model's features go straight to the sparse kernel, unseen."""
+def sparse_input_layer(model: Any) -> Any:
+    """The linear layer that is all that sees the model's features, if there is one."""
     if model._forward_pre_hooks or model._forward_hooks:
-        return False
-    if type(model) is DAGNN:
-        return is_plain_linear(model.lin1)
+        return None
     if type(model) is GCN:
-        return has_sparse_path(model.convs[0])
-    return type(model) is GCNConv and is_plain_linear(model.lin)
+        return sparse_input_layer(model.convs[0])
+    lin = {DAGNN: 'lin1', GCNConv: 'lin'}.get(type(model))
+    return getattr(model, lin) if lin and is_plain_linear(getattr(model, lin)) else None

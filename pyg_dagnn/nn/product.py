@@ -39,9 +39,13 @@ def gated_product(
     if x.numel() == 0:
         return x.clone()
     x = x.movedim(node_dim, -2)  # each graph in a batch has its own gates
-    outs = [gated_product(matrix, one, 0, proj, K, recompute) for one in x.flatten(0, -3)]
+    outs = [
+        gated_product(matrix, one, 0, proj, K, recompute) for one in x.flatten(0, -3)
+    ]
     return torch.stack(outs).view(x.shape).movedim(-2, node_dim)
 
 
 def needs_gradient(weight: Any) -> bool:
-    return isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
+    return (
+        isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
+    )

@@ -46,8 +46,8 @@ def needs_propagate(layer: Propagation) -> str | None:
     """Why a hop has to go through `propagate`, with an adjacency in PyG's form."""
     if layer._fused_user_args != ['x'] or layer.inspector.get_param_dict('update'):
         return 'a step takes arguments that propagate collects'
-    if layer.aggr not in SUMS:
-        return f'aggr is {layer.aggr!r}'
+    if layer.aggr not in SUMS or type(layer.aggr_module) is not SumAggregation:
+        return 'aggr is not a plain sum'
     return _watched(layer, 'propagate') or _watched(layer, 'message_and_aggregate')
 
 
@@ -61,8 +61,8 @@ def _calls_for_product(layer: Propagation) -> str | None:
     """Why a sparse input takes `message_and_aggregate` at any price, as in PyG."""
     if layer.explain or not layer.fuse or has_own_messages(layer):
         return None
-    if layer.aggr not in SUMS and type(layer.aggr_module) is SumAggregation:
-        return f'aggr was changed to {layer.aggr!r}, which only the product reads'
+    if (layer.aggr in SUMS) != (type(layer.aggr_module) is SumAggregation):
+        return 'aggr and aggr_module disagree, and a sparse input follows aggr'
     return _watched(layer, 'message_and_aggregate')
 
 
@@ -71,7 +71,7 @@ def _needs_messages(layer: Propagation, x: Tensor, weight: Any) -> str | None:
         return reason
     if layer.explain:
         return 'an explainer masks the messages'
-    if type(layer.aggr_module) is not SumAggregation or _is_hooked(layer.aggr_module):
+    if type(layer.aggr_module) is not SumAggregation or is_hooked(layer.aggr_module):
         return 'aggr is not a plain sum'
     if not layer.fuse:
         return 'fuse is False'
@@ -100,10 +100,10 @@ def is_overridden(layer: Propagation, step: str) -> bool:
 
 def is_plain_linear(module: Module) -> bool:
     """Whether reading the module's weight and bias is as good as calling it."""
-    return type(module) in (Linear, torch.nn.Linear) and not _is_hooked(module)
+    return type(module) in (Linear, torch.nn.Linear) and not is_hooked(module)
 
 
-def _is_hooked(module: Module) -> bool:
+def is_hooked(module: Module) -> bool:
     return bool(
         module._forward_pre_hooks
         or module._forward_hooks

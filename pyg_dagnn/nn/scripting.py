@@ -9,26 +9,36 @@ class Scriptable(Propagation):
 
     PyG writes one onto a class when it is first built. That freezes the first
     instance's `fuse` and the parent's arguments, and can make a subclass ignore
-    explain masks. Eager calls here always get the general method.
+    explain masks. Eager calls here get the general method instead.
     """
 
-    __overloads__ = {'propagate': ['_scripted_propagate']}
+    fuse: bool
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         pass
 
     def __prepare_scriptable__(self) -> 'Scriptable':
         cls = type(self)
-        if cls.propagate is not MessagePassing.propagate:
+        if {'_scripted_propagate', '_jinja_propagate'} & vars(cls).keys():
+            return self
+        if not cls.forward.__module__.startswith('pyg_dagnn.'):
+            # The user's forward calls `propagate` by name: leave it to PyG.
+            cls.__overloads__, cls._scripted_propagate = {}, None
+            self._generate_propagate()
+        elif cls.propagate is MessagePassing.propagate:
+            self._generate_propagate()
+            cls._scripted_propagate = jit.export(cls.propagate)
+            cls.__overloads__ = {'propagate': ['_scripted_propagate']}
+            del cls.propagate, cls._orig_propagate, cls._jinja_propagate
+        else:
             raise NotImplementedError(
                 f"TorchScript cannot compile {cls.__name__}'s own propagate."
             )
-        if '_scripted_propagate' not in vars(cls):
-            fuse, self.fuse = self.fuse, True  # type: ignore[has-type]
-            try:
-                super()._set_jittable_templates(raise_on_error=True)
-            finally:
-                self.fuse = fuse
-            cls._scripted_propagate = jit.export(cls.propagate)
-            del cls.propagate, cls._orig_propagate, cls._jinja_propagate
         return self
+
+    def _generate_propagate(self) -> None:
+        fuse, self.fuse = self.fuse, True  # other instances may want the fused branch
+        try:
+            super()._set_jittable_templates(raise_on_error=True)
+        finally:
+            self.fuse = fuse

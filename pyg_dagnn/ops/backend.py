@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import torch
@@ -39,3 +40,27 @@ def needs_plain_torch(x: Tensor) -> str | None:
     if torch.jit.is_tracing():
         return 'torch.jit.trace is recording'
     return None
+
+
+def is_batched(grad: Tensor) -> bool:
+    """Whether `grad` stands for many, as in jacobian(..., vectorize=True)."""
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(grad) or functorch.is_batchedtensor(grad)
+
+
+def traced_gradients(
+    unfused: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
+) -> tuple[Tensor, ...]:
+    """A fused operator's gradients from its steps, which torch can see into.
+
+    This serves double backward and batched gradients.
+    """
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the gradients partial even if one input came from another.
+        inputs = [
+            x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+            for x in inputs
+        ]
+        out = unfused(*inputs)
+    return torch.autograd.grad(out, inputs, grad, create_graph=again)

@@ -11,12 +11,12 @@ from pyg_dagnn.jit.buffers import empty
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import backend_for, needs_plain_torch
+from pyg_dagnn.ops.backend import backend_for, is_batched, needs_plain_torch
 from pyg_dagnn.ops.cpu import dropout_kernels as kernels
 from pyg_dagnn.ops.hops import hop
 
 
-def dropout(x: Tensor, p: float, relu: bool = False) -> Tensor:
+def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) -> Tensor:
     """Training-mode dropout, after a ReLU if asked. One pass and no stored mask."""
     if (
         p == 0
@@ -27,25 +27,33 @@ def dropout(x: Tensor, p: float, relu: bool = False) -> Tensor:
         or needs_plain_torch(x)
     ):
         return torch.nn.functional.dropout(x.relu() if relu else x, p, p > 0)
-    return _Dropout.apply(x, x.detach() if relu else None, p, _draw_seed())
+    seed = draw_seed() if seed is None else seed
+    return _Dropout.apply(x, x.detach() if relu else None, p, seed)
 
 
-def sparse_linear(x: CSR, weight: Tensor, bias: Tensor | None, p: float) -> Tensor:
+def sparse_linear(
+    x: CSR, weight: Tensor, bias: Tensor | None, p: float, seed: int | None = None
+) -> Tensor:
     """dropout(x) W^T + b for constant sparse x, in time linear in its non-zeros.
 
     A dropped zero is still zero, so this has the distribution of dense dropout.
     """
-    out = hop(_drop_entries(x, p, _draw_seed()) if p else x, weight.t())
+    if p:
+        x = _drop_entries(x, p, draw_seed() if seed is None else seed)
+    out = hop(x, weight.t())
     return out if bias is None else out.add_(bias)
 
 
-def _draw_seed() -> int:
+def draw_seed() -> int:
+    """From torch's generator, so that `torch.manual_seed` fixes every choice."""
     return int(torch.randint(2**62, (), device='cpu'))
 
 
 class _Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, sign: Tensor | None, p: float, seed: int) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, sign: Tensor | None, p: float, seed: int
+    ) -> Tensor:
         out = empty(*x.shape, dtype=x.dtype)
         numbers = x.detach().contiguous().numpy().ravel()
         signs = numbers[:0] if sign is None else sign.contiguous().numpy().ravel()
@@ -59,6 +67,9 @@ class _Dropout(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         (sign,) = ctx.saved_tensors
+        if is_batched(grad):
+            ones = torch.ones(grad.shape, dtype=grad.dtype)
+            return grad * _Dropout.apply(ones, sign, ctx.p, ctx.seed), None, None, None
         return _Dropout.apply(grad, sign, ctx.p, ctx.seed), None, None, None
 
 

@@ -1,5 +1,6 @@
 """One hop and K gated hops, with their gradients."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.ops import library
-from pyg_dagnn.ops.backend import backend_for
+from pyg_dagnn.ops.backend import backend_for, is_batched, traced_gradients
 
 
 def hop(matrix: CSR, x: Tensor) -> Tensor:
@@ -53,13 +54,9 @@ def _check(matrix: CSR, x: Tensor) -> None:
             f'The matrix has {matrix.shape[1]} columns, but x has shape {list(x.shape)}.'
         )
     if x.device != matrix.value.device:
-        raise ValueError(f'x is on {x.device}, but the matrix is on {matrix.value.device}.')
-
-
-def _is_batched(grad: Tensor) -> bool:
-    """Whether `grad` stands for many, as in jacobian(..., vectorize=True)."""
-    functorch = torch._C._functorch
-    return functorch.is_legacy_batchedtensor(grad) or functorch.is_batchedtensor(grad)
+        raise ValueError(
+            f'x is on {x.device}, but the matrix is on {matrix.value.device}.'
+        )
 
 
 class _Hop(torch.autograd.Function):
@@ -71,7 +68,7 @@ class _Hop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         matrix = ctx.matrix.t()
-        if _is_batched(grad):  # torch loops over the batch of a registered operator
+        if is_batched(grad):  # torch loops over the batch of a registered operator
             arrays = (matrix.rowptr, matrix.col, matrix.value)
             return None, library.hop(*arrays, matrix.shape[1], grad, False)
         return None, _Hop.apply(matrix, grad)
@@ -91,8 +88,9 @@ class _GatedHops(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, s, b, hops, gates = ctx.saved_tensors
-        if torch.is_grad_enabled() or _is_batched(grad):
-            grads = _traceable_backward(ctx.matrix, x, s, b, len(gates) - 1, grad)
+        if torch.is_grad_enabled() or is_batched(grad):
+            unfused = partial(_hop_by_hop, ctx.matrix, len(gates) - 1)
+            grads = traced_gradients(unfused, (x, s, b), grad)
         else:
             args = (ctx.matrix, x, s.reshape(-1), hops, gates, grad)
             grads = ctx.backend.gated_backward(*args)
@@ -101,20 +99,9 @@ class _GatedHops(torch.autograd.Function):
         return None, grad_x, grad_s, grad_b, None, None, None
 
 
-def _traceable_backward(
-    matrix: CSR, x: Tensor, s: Tensor, b: Tensor, K: int, grad: Tensor
-) -> tuple[Tensor, ...]:
-    """The same gradients hop by hop, so that torch can differentiate them again."""
-    again = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Aliases keep the gradients partial even if x was computed from s or b.
-        inputs = [
-            t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
-            for t in (x, s, b)
-        ]
-        x, s, b = inputs
-        out = torch.zeros_like(x)
-        for k in range(K + 1):
-            x = _Hop.apply(matrix, x) if k else x
-            out = out + ((x * s.reshape(-1)).sum(1, keepdim=True) + b).sigmoid() * x
-    return torch.autograd.grad(out, inputs, grad, create_graph=again)
+def _hop_by_hop(matrix: CSR, K: int, x: Tensor, s: Tensor, b: Tensor) -> Tensor:
+    out = torch.zeros_like(x)
+    for k in range(K + 1):
+        x = _Hop.apply(matrix, x) if k else x
+        out = out + ((x * s.reshape(-1)).sum(1, keepdim=True) + b).sigmoid() * x
+    return out

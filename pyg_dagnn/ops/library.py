@@ -95,7 +95,8 @@ def gated_hops_backward(
     s = s.reshape(-1)
     if len(gates) != K + 1:  # exported for inference, and differentiated after all
         gates = backend.gated_forward(matrix, x, s, b, K, 2, K + 1)[2]
-    return backend.gated_backward(matrix, x, s, hops, gates.detach(), grad)
+    grad_x, grad_s, grad_b = backend.gated_backward(matrix, x, s, hops, gates, grad)
+    return grad_x, grad_s.clone(), grad_b.clone()  # outputs may not share memory
 
 
 @gated_hops_backward.register_fake

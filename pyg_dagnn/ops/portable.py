@@ -25,7 +25,13 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
 
 
 def gated_forward(
-    matrix: CSR, x: Tensor, s: Tensor, b: Tensor, K: int, hop_slots: int, gate_slots: int
+    matrix: CSR,
+    x: Tensor,
+    s: Tensor,
+    b: Tensor,
+    K: int,
+    hop_slots: int,
+    gate_slots: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The sum of g_k H_k, the hops H_1..H_K and the gates g_0..g_K.
 

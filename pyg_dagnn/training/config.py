@@ -35,18 +35,27 @@ class TrainConfig:
     drop_node: float = 0.0
 
     def __post_init__(self) -> None:
-        for name, least in ('epochs', 1), ('early_stopping', 0), ('passes', 2), ('ramp', 0):
+        for name, least in (
+            ('epochs', 1),
+            ('early_stopping', 0),
+            ('passes', 2),
+            ('ramp', 0),
+        ):
             check_count(name, getattr(self, name), least)
         for name in 'lr', 'temperature':
             if not 0 < getattr(self, name) < math.inf:
                 raise ValueError(f'{name} must be above 0, got {getattr(self, name)}.')
         for name in 'weight_decay', 'consistency':
             if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f'{name} must be 0 or more, got {getattr(self, name)}.')
+                raise ValueError(
+                    f'{name} must be 0 or more, got {getattr(self, name)}.'
+                )
         if not 0 <= self.drop_node < 1:
             raise ValueError(f'drop_node must lie in [0, 1), got {self.drop_node}.')
 
 
 def check_count(name: str, value: int, least: int) -> None:
     if not isinstance(value, Integral) or value < least:
-        raise ValueError(f'{name} must be a whole number, {least} or more, got {value!r}.')
+        raise ValueError(
+            f'{name} must be a whole number, {least} or more, got {value!r}.'
+        )

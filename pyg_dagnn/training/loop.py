@@ -67,15 +67,16 @@ def fit(
         on_epoch: Called after each epoch.
     """
     config = config or TrainConfig()
-    step, progress = Step(Task(model, data), config), Progress(model, config)
-    try:
-        while not progress.is_finished():
-            epoch = Epoch(*step(len(progress.result.history)))
-            progress.record(epoch)
-            if on_epoch is not None:
-                on_epoch(epoch)
-    finally:  # Ctrl-C too leaves the best model so far
-        progress.restore_best()
+    with Task(model, data) as task:
+        step, progress = Step(task, config), Progress(model, config)
+        try:
+            while not progress.is_finished():
+                epoch = Epoch(*step(len(progress.result.history)))
+                progress.record(epoch)
+                if on_epoch is not None:
+                    on_epoch(epoch)
+        finally:  # Ctrl-C too leaves the best model so far
+            progress.restore_best()
     return progress.result
 
 
@@ -111,5 +112,4 @@ class Progress:
 
     def restore_best(self) -> None:
         torch._foreach_copy_(self._live, self.best)
-        self.model.zero_grad()
         self.model.eval()

@@ -37,7 +37,9 @@ class Recipe:
         return MLP([features, self.hidden, classes], dropout=self.dropout, norm=None)
 
 
-_SHORT = TrainConfig(weight_decay=5e-4, epochs=200, early_stopping=10)  # Kipf and Welling
+_SHORT = TrainConfig(
+    weight_decay=5e-4, epochs=200, early_stopping=10
+)  # Kipf and Welling
 _BASELINES = {
     'gcn': Recipe('gcn', hidden=16, config=_SHORT),
     'mlp': Recipe('mlp', config=_SHORT),

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.consistency import consistent_loss
+from pyg_dagnn.training.replay import Replay, can_replay
 from pyg_dagnn.training.task import Task
 
 
@@ -14,20 +15,25 @@ class Step:
     def __init__(self, task: Task, config: TrainConfig) -> None:
         self.task, self.config = task, config
         device = task.train.device
+        replay = can_replay(task)
         self.weight = torch.zeros((), device=device)  # of the consistency loss
         self.optimizer = torch.optim.Adam(
             task.model.parameters(),
             lr=config.lr,
             weight_decay=config.weight_decay,
             fused=device.type in ('cpu', 'cuda'),
+            capturable=replay,
         )
+        self.run = Replay(self._run, device) if replay else self._run
 
     def __call__(self, epoch: int) -> tuple[float, float, float, float]:
         """The training and validation losses, and the two accuracies."""
         task, config = self.task, self.config
         if config.consistency:
-            self.weight.fill_(config.consistency * min((epoch + 1) / (config.ramp or 1), 1))
-        train_loss, val_loss, val, test = self._run().tolist()
+            self.weight.fill_(
+                config.consistency * min((epoch + 1) / (config.ramp or 1), 1)
+            )
+        train_loss, val_loss, val, test = self.run().tolist()
         test = test / len(task.test) if len(task.test) else math.nan
         return train_loss, val_loss, val / len(task.val), test
 

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
 from pyg_dagnn.nn.features import compressed
-from pyg_dagnn.nn.models import has_sparse_path
+from pyg_dagnn.nn.models import sparse_input_layer
 
 MAX_SPARSE_DENSITY = 0.2  # above this, a dense product is as fast
 SPLITS = ('train_mask', 'val_mask', 'test_mask')
@@ -31,15 +31,29 @@ class Task:
         with torch.no_grad():  # also builds lazy parameters, ahead of the optimiser
             logits = self.logits()
         self._read_labels(logits)
-        if has_sparse_path(model) and _is_worth_compressing(self.x):
+        self._lin = sparse_input_layer(model)
+        if self._lin is not None and _is_worth_compressing(self.x):
             self.x = compressed(self.x)
+        else:
+            self._lin = None
+
+    def __enter__(self) -> 'Task':
+        """Store the first weight by feature, the order in which the kernel reads it."""
+        if self._lin is not None:
+            self._lin.weight.data = self._lin.weight.data.t().contiguous().t()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.model.zero_grad()
+        if self._lin is not None:
+            self._lin.weight.data = self._lin.weight.data.contiguous()
 
     def logits(self, x: Tensor | None = None) -> Tensor:
         """The model's output, on features `x` in place of the graph's if given."""
         if self._takes_data:
             data = self.data if x is None else copy.copy(self.data).update({'x': x})
             return self.model(data)
-        return self.model(self.x if x is None else x, *self._args, **self._kwargs)
+        return self.model(self.x if x is None else x, *self.args, **self.kwargs)
 
     def loss(self, logits: Tensor) -> Tensor:
         # Log-probabilities are valid logits, so models may return either.
@@ -56,7 +70,7 @@ class Task:
     def _nodes(self, name: str) -> Tensor:
         mask, size = self.data.get(name), self.data.num_nodes
         if mask is None and name == 'test_mask':
-            return self.val[:0]
+            return self.data.train_mask.new_zeros(0, dtype=torch.long)
         if mask is None:
             raise ValueError(
                 f'data has no {name}. Add the masks, for example with '
@@ -76,27 +90,32 @@ class Task:
         parameters = inspect.signature(self.model.forward).parameters
         names = list(parameters)
         self._takes_data = names[:1] in (['data'], ['batch'], ['graph'])
-        self._args: tuple[Any, ...] = ()
-        self._kwargs: dict[str, Any] = {}
+        self.args: tuple[Any, ...] = ()
+        self.kwargs: dict[str, Any] = {}
         if self._takes_data:
             return
         if self.x is None:
             raise ValueError('data has no x. pyg_dagnn.embedding can make features.')
-        lone = len(names) == 1 and parameters[names[0]].kind != inspect.Parameter.VAR_POSITIONAL
+        lone = (
+            len(names) == 1
+            and parameters[names[0]].kind != inspect.Parameter.VAR_POSITIONAL
+        )
         if lone or isinstance(self.model, MLP):
             return
         adj = self.data.get('edge_index', self.data.get('adj_t'))
         if adj is None:
             raise ValueError('data has neither edge_index nor adj_t.')
-        self._args = (adj,)
+        self.args = (adj,)
         if self.data.edge_weight is not None and 'edge_weight' in names:
-            self._kwargs = {'edge_weight': self.data.edge_weight}
+            self.kwargs = {'edge_weight': self.data.edge_weight}
 
     def _read_labels(self, logits: Tensor) -> None:
         y, size = self.data.y, self.data.num_nodes
         if y is None or y.is_floating_point() or y.shape not in ((size,), (size, 1)):
             got = None if y is None else f'{y.dtype} of shape {list(y.shape)}'
-            raise ValueError(f'data.y must hold a class number for each node, got {got}.')
+            raise ValueError(
+                f'data.y must hold a class number for each node, got {got}.'
+            )
         if logits.dim() != 2 or logits.size(0) != size:
             raise ValueError(
                 f'The model must return [{size}, classes], got {list(logits.shape)}.'

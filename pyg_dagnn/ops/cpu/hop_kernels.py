@@ -46,7 +46,9 @@ def _gather(A: Schedule, start: int, stop: int, x: Array, c: int, lanes: Lanes) 
 @helper
 def _segment(n: int, A: Schedule, x: Array, hubs: Array, lanes: Lanes) -> None:
     for c in range(0, x.shape[1], length(lanes)):
-        store(hubs, n, c, _gather(A, A.segment_start[n], A.segment_stop[n], x, c, lanes))
+        store(
+            hubs, n, c, _gather(A, A.segment_start[n], A.segment_stop[n], x, c, lanes)
+        )
 
 
 @helper
@@ -156,22 +158,37 @@ def _horner(
             store(out, i, c, row + slope[i] * weight)
 
 
-# Each entry point takes its helper's arguments, less the task number.
+@kernel
+def product(
+    threads: int, A: Schedule, x: Array, hubs: Array, out: Array, lanes: Lanes
+) -> None:
+    parallel_for(_segment, len(hubs), threads, (A, x, hubs, lanes))
+    parallel_for(_product, A.blocks, threads, (A, x, hubs, out, lanes))
 
 
 @kernel
-def segments(threads: int, *args: Any) -> None:
-    parallel_for(_segment, args[0].segment_row.size, threads, args)
-
-
-@kernel
-def product(threads: int, *args: Any) -> None:
-    parallel_for(_product, args[0].blocks, threads, args)
-
-
-@kernel
-def blend(threads: int, *args: Any) -> None:
-    parallel_for(_blend, args[0].blocks, threads, args)
+def blend(
+    threads: int,
+    A: Schedule,
+    x: Array,
+    hubs: Array,
+    K: int,
+    s: Array,
+    b: float,
+    hops: Array,
+    gates: Array,
+    out: Array,
+    lanes: Lanes,
+) -> None:
+    """The forward sweep. `hops` and `gates` are rings."""
+    hop = x
+    for k in range(K + 1):
+        previous, gate = hop, gates[k % len(gates)]
+        if k:
+            hop = hops[(k - 1) % len(hops)]
+            parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
+        args = (A, previous, hubs, hop, k > 0, s, b, gate, out, lanes)
+        parallel_for(_blend, A.blocks, threads, args)
 
 
 @kernel
@@ -180,5 +197,34 @@ def slope(threads: int, *args: Any) -> None:
 
 
 @kernel
-def horner(threads: int, *args: Any) -> None:
-    parallel_for(_horner, args[0].blocks, threads, args)
+def horner(
+    threads: int,
+    A: Schedule,
+    out: Array,
+    spare: Array,
+    hubs: Array,
+    s: Array,
+    grad: Array,
+    gates: Array,
+    slopes: Array,
+    lanes: Lanes,
+) -> None:
+    """The backward sweep, from hop K down to hop 0, on the transpose A."""
+    K = len(gates) - 1
+    for k in range(K, -1, -1):
+        previous, current = (out, spare) if k % 2 else (spare, out)
+        if k < K:
+            parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
+        args = (A, previous, hubs, current, k < K, s, grad, gates[k], slopes[k], lanes)
+        parallel_for(_horner, A.blocks, threads, args)
+
+
+@kernel
+def copy_rows(x: Array, out: Array) -> None:
+    """Pad rows with zeros, or trim them. torch is slow when they are short."""
+    source, target = pointer(x), pointer(out)
+    for low in range(0, len(x), 64):
+        for c in range(out.shape[1]):
+            for i in range(low, min(low + 64, len(x))):
+                number = source[i * x.shape[1] + c] if c < x.shape[1] else 0
+                target[i * out.shape[1] + c] = number

@@ -1,0 +1,173 @@
+"""DAGNN's two-layer MLP on sparse features, with each hidden row in registers.
+
+`w1` is [features, hidden] and `w2` is [classes, hidden]; `lanes` spans a hidden row.
+Dropout makes the choices of `dropout_kernels`.
+"""
+
+from typing import Any, NamedTuple
+
+from pyg_dagnn.jit.compiler import Array, helper, kernel
+from pyg_dagnn.jit.scalar import random_bits, u32
+from pyg_dagnn.jit.simd import Lanes, load, pointer, store, total, where_positive, zeros
+from pyg_dagnn.jit.threads import parallel_for
+
+BLOCK_ROWS = 128
+SLICE = 16  # hidden units, one cache line of them, for each task of `grad_w1`
+_SLICE_LANES = (False,) * (SLICE // 4)
+
+
+class Features(NamedTuple):
+    """A CSR matrix, and the entries that survive dropout.
+
+    Row i's survivors are `kept[rowptr[i] : kept_stop[i]]`.
+    """
+
+    rowptr: Array
+    col: Array
+    value: Array
+    kept: Array
+    kept_stop: Array
+
+
+@helper
+def _choose(X: Features, low: int, high: int, seed: int, cut: int) -> None:
+    rowptr, value, kept = pointer(X.rowptr), pointer(X.value), pointer(X.kept)
+    for e in range(rowptr[low], rowptr[high]):
+        kept[e] = (random_bits(seed, e) >= u32(cut)) | (value[e] - value[e] != 0)
+    for i in range(low, high):
+        stop = rowptr[i]
+        for e in range(rowptr[i], rowptr[i + 1]):
+            survives = kept[e]
+            kept[stop] = e  # always written, so there is no branch
+            stop += survives
+        X.kept_stop[i] = stop
+
+
+@helper
+def _classify(row: Any, w2: Array, b2: Array, out: Array, i: int, lanes: Lanes) -> None:
+    bias, logits = pointer(b2), pointer(out)
+    for c in range(len(w2)):
+        logits[i * len(w2) + c] = bias[c] + total(row * load(w2, c, 0, lanes))
+
+
+@helper
+def _infer(
+    block: int,
+    X: Features,
+    w1: Array,
+    b1: Array,
+    w2: Array,
+    b2: Array,
+    out: Array,
+    lanes: Lanes,
+) -> None:
+    rowptr, col, value = pointer(X.rowptr), pointer(X.col), pointer(X.value)
+    for i in range(block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, len(out))):
+        row = load(b1, 0, 0, lanes)
+        for e in range(rowptr[i], rowptr[i + 1]):
+            row += value[e] * load(w1, col[e], 0, lanes)
+        _classify(where_positive(row, row), w2, b2, out, i, lanes)
+
+
+@helper
+def _forward(
+    block: int,
+    X: Features,
+    w1: Array,
+    b1: Array,
+    w2: Array,
+    b2: Array,
+    out: Array,
+    lanes: Lanes,
+    hidden: Array,
+    seeds: tuple[int, int],
+    cut: int,
+    scale: Any,
+) -> None:
+    low, high = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, len(out))
+    _choose(X, low, high, seeds[0], cut)
+    col, value, kept = pointer(X.col), pointer(X.value), pointer(X.kept)
+    for i in range(low, high):
+        row = zeros(w1, lanes)
+        for n in range(X.rowptr[i], X.kept_stop[i]):
+            row += value[kept[n]] * load(w1, col[kept[n]], 0, lanes)
+        row = scale * row + load(b1, 0, 0, lanes)
+        store(hidden, i, 0, where_positive(row, row))
+    units = pointer(hidden)
+    for n in range(low * hidden.shape[1], high * hidden.shape[1]):
+        units[n] *= scale if random_bits(seeds[1], n) >= u32(cut) else scale - scale
+    for i in range(low, high):
+        _classify(load(hidden, i, 0, lanes), w2, b2, out, i, lanes)
+
+
+@helper
+def _backward(
+    block: int,
+    grad: Array,
+    hidden: Array,
+    w2: Array,
+    scale: Any,
+    grad_hidden: Array,
+    sums: Array,
+    lanes: Lanes,
+) -> None:
+    """`sums[block]` gets this block's share of w2's gradient, then that of b1."""
+    low, high = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, len(grad))
+    classes, grads = len(w2), pointer(grad)
+    for i in range(low, high):
+        row = zeros(w2, lanes)
+        for c in range(classes):
+            row += grads[i * classes + c] * load(w2, c, 0, lanes)
+        store(grad_hidden, i, 0, where_positive(load(hidden, i, 0, lanes), scale * row))
+    for c in range(classes):
+        row = zeros(w2, lanes)
+        for i in range(low, high):
+            row += grads[i * classes + c] * load(hidden, i, 0, lanes)
+        store(sums[block], c, 0, row)
+    row = zeros(w2, lanes)
+    for i in range(low, high):
+        row += load(grad_hidden, i, 0, lanes)
+    store(sums[block], classes, 0, row)
+
+
+@helper
+def _scatter(task: int, X: Features, grad: Array, scale: Any, grad_w1: Array) -> None:
+    """grad_w1 = dropout(X)^T grad. Tasks own columns, so none needs a transpose."""
+    col, value, kept = pointer(X.col), pointer(X.value), pointer(X.kept)
+    c, lanes = task * SLICE, _SLICE_LANES
+    for j in range(len(grad_w1)):
+        store(grad_w1, j, c, zeros(grad, lanes))
+    for i in range(len(grad)):
+        row = scale * load(grad, i, c, lanes)
+        for n in range(X.rowptr[i], X.kept_stop[i]):
+            j = col[kept[n]]
+            store(grad_w1, j, c, load(grad_w1, j, c, lanes) + value[kept[n]] * row)
+
+
+@kernel
+def infer(threads: int, blocks: int, *args: Any) -> None:
+    parallel_for(_infer, blocks, threads, args)
+
+
+@kernel
+def forward(threads: int, blocks: int, *args: Any) -> None:
+    parallel_for(_forward, blocks, threads, args)
+
+
+@kernel
+def backward(
+    threads: int,
+    X: Features,
+    grad: Array,
+    hidden: Array,
+    w2: Array,
+    scale: Any,
+    grad_hidden: Array,
+    sums: Array,
+    grad_w1: Array,
+    lanes: Lanes,
+) -> None:
+    args = (grad, hidden, w2, scale, grad_hidden, sums, lanes)
+    parallel_for(_backward, len(sums), threads, args)
+    tasks = hidden.shape[1] // SLICE
+    parallel_for(_scatter, tasks, threads, (X, grad_hidden, scale, grad_w1))

@@ -1,0 +1,5 @@
+"""The operators as Triton kernels, for CUDA tensors. Importing this needs Triton."""
+
+from pyg_dagnn.ops.gpu.hops import MAX_CHANNELS, gated_backward, gated_forward, product
+
+__all__ = ['MAX_CHANNELS', 'gated_backward', 'gated_forward', 'product']

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from pyg_dagnn import DAGNNProp, GCNConv
+
+settings.register_profile(
+    'seeded',
+    derandomize=True,
+    deadline=None,
+    max_examples=15,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile('seeded')
+
+
+def pytest_configure():
+    if os.environ.get('PYG_DAGNN_REQUIRE_SPARSE'):  # where a skip would be a failure
+        from torch_geometric.typing import WITH_TORCH_SCATTER, WITH_TORCH_SPARSE
+
+        if not (WITH_TORCH_SPARSE and WITH_TORCH_SCATTER):
+            raise pytest.UsageError('torch-sparse and torch-scatter are required here')
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=[GCNConv, DAGNNProp])
+def cls(request):
+    """Each layer in turn."""
+    return request.param
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def data_root():
+    if not os.environ.get('PYG_DAGNN_DATA'):
+        pytest.skip('needs real data: set PYG_DAGNN_DATA (see CONTRIBUTING.md)')
+    return Path(os.environ['PYG_DAGNN_DATA'])

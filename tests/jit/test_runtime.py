@@ -1,0 +1,110 @@
+"""The kernels beside threads, forks, old processors and read-only installs."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_dagnn import ops
+from pyg_dagnn.graph import CSR
+from pyg_dagnn.jit.threads import thread_count
+
+needs_fork = pytest.mark.skipif(not hasattr(os, 'fork'), reason='needs fork')
+
+
+@pytest.fixture
+def call(cls, set_threads):
+    """A call that is large enough to run on several threads."""
+    set_threads(2)
+    layer, x, index = (
+        cls(40, 40),
+        torch.randn(2000, 40),
+        torch.randint(2000, (2, 20_000)),
+    )
+    return lambda *_: layer(x, index).detach()
+
+
+def run_python(code, **env):
+    command = [sys.executable, '-c', code]
+    subprocess.run(command, env={**os.environ, **env}, check=True, timeout=300)
+
+
+@pytest.mark.skipif(
+    sys.platform != 'linux', reason='only Linux is known to have OpenMP'
+)
+def test_large_work_follows_torchs_thread_count(set_threads):
+    for threads in 1, 3:
+        set_threads(threads)
+        assert (thread_count(10**9), thread_count(10)) == (threads, 1)
+
+
+def test_two_python_threads(call):
+    with ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(call, range(8))), [call()] * 8)
+
+
+@needs_fork
+def test_a_forked_data_loader_worker(call):
+    want = call()
+    loader = torch.utils.data.DataLoader(
+        range(2),
+        collate_fn=call,
+        num_workers=1,
+        multiprocessing_context='fork',
+        timeout=60,
+    )
+    assert_close(list(loader), [want] * 2)
+
+
+@needs_fork
+def test_a_plain_fork_after_a_parallel_kernel(set_threads):
+    set_threads(2)
+    matrix = CSR.from_entries(
+        *torch.randint(500, (2, 20_000)), None, (500, 500), torch.float32
+    )
+    x = torch.randn(500, 40)
+    want = ops.hop(matrix, x).numpy()
+    child = multiprocessing.get_context('fork').Process(
+        target=lambda: os._exit(int((ops.hop(matrix, x).numpy() != want).any())),
+        daemon=True,
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_import_is_light_and_a_second_process_compiles_nothing(tmp_path):
+    code = """
+import sys, torch, torch_geometric
+before = set(sys.modules)
+from pyg_dagnn import GCNConv
+from pyg_dagnn.ops.cpu.hop_kernels import product
+assert not {'pandas', 'matplotlib', 'sklearn', 'triton'} & (set(sys.modules) - before)
+assert not product.signatures
+GCNConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
+assert len(product.stats.cache_hits) == %d
+"""
+    for hits in 0, 1:
+        run_python(code % hits, NUMBA_CACHE_DIR=str(tmp_path))
+
+
+def test_no_writable_folder_and_no_vector_extensions(pytestconfig):
+    code = f"""
+import sys, numba.core.caching, torch
+def refuse(self): raise PermissionError  # file modes would not stop root
+numba.core.caching._CacheLocator.ensure_cache_path = refuse
+sys.path.insert(0, {str(pytestconfig.rootpath)!r})
+from tests.ops import test_dropout, test_hops
+torch.manual_seed(0)
+test_hops.test_gated_hops_in_float32('cpu', 40)
+test_hops.test_float32_gate_is_accurate_over_its_whole_range('cpu')
+test_dropout.test_fused_mlp_drops_what_its_steps_drop()
+from pyg_dagnn.ops.cpu.hop_kernels import blend
+assert blend.signatures and blend.stats.cache_path is None
+"""
+    run_python(code, NUMBA_CPU_NAME='generic')

@@ -1,0 +1,176 @@
+"""The layers under torch's transforms and compilers."""
+
+import io
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.func import grad, jvp, vmap
+from torch.testing import assert_close
+
+from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv
+from pyg_dagnn.graph import read_edges
+from tests.oracle import (
+    SPARSE_TENSOR,
+    assert_same,
+    build,
+    dense_layer,
+    in_form,
+    random_graph,
+)
+
+INDEX, WEIGHT = random_graph()
+
+
+@pytest.fixture
+def x():
+    torch.compiler.reset()
+    return torch.randn(9, 3, dtype=torch.float64, requires_grad=True)
+
+
+def dual(f, *args):
+    with forward_ad.dual_level():
+        out = f(*(forward_ad.make_dual(arg, arg.cos()) for arg in args))
+        return forward_ad.unpack_dual(out).tangent
+
+
+TRANSFORMS = {
+    'grad': lambda f, x, w: grad(lambda x, w: f(x, w).square().sum(), (0, 1))(x, w),
+    'vmap x': lambda f, x, w: vmap(f, (0, None))(torch.stack([x, 2 * x]), w),
+    'vmap weights': lambda f, x, w: vmap(f, (None, 0))(x, torch.stack([w, w * w])),
+    'jvp': lambda f, x, w: jvp(f, (x, w), (x.cos(), w.cos())),
+    'dual': dual,
+    'jacobian': lambda f, x, w: torch.autograd.functional.jacobian(
+        lambda x: f(x, w), x, vectorize=True
+    ),
+    'hessian': lambda f, x, w: torch.autograd.functional.hessian(
+        lambda x: f(x, w).square().sum(), x
+    ),
+}
+
+
+@pytest.mark.parametrize('cached', [False, True])
+@pytest.mark.parametrize('name', TRANSFORMS)
+def test_function_transforms(cls, name, cached, x):
+    layer, x = build(cls, cached=cached), x.detach()
+    plain = layer(x, INDEX, WEIGHT)
+    got = TRANSFORMS[name](lambda x, w: layer(x, INDEX, w), x, WEIGHT)
+    assert_close(
+        got, TRANSFORMS[name](lambda x, w: dense_layer(layer, x, INDEX, w), x, WEIGHT)
+    )
+    assert_close(layer(x, INDEX, WEIGHT), plain)
+
+
+@pytest.mark.parametrize('cached', [False, True])
+def test_compile_keeps_the_fused_operators(cls, cached, x):
+    called = set()
+
+    def backend(module, inputs):
+        called.update(str(node.target) for node in module.graph.nodes)
+        return torch._dynamo.lookup_backend('aot_eager')(module, inputs)
+
+    layer = build(cls, cached=cached)
+    compiled = torch.compile(layer, fullgraph=True, backend=backend)
+    for run in compiled, compiled, layer:
+        want = dense_layer(layer, x, INDEX, WEIGHT)
+        assert_same(run(x, INDEX, WEIGHT), want, [x, *layer.parameters()])
+    assert f'pyg_dagnn.{"hop" if cls is GCNConv else "gated_hops"}.default' in called
+
+
+def test_compile_with_changing_graphs(cls, x):
+    layer = build(cls)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend='aot_eager')
+    for n in 9, 6, 7:
+        graph = random_graph(n, 2 * n)
+        assert_same(compiled(x[:n], *graph), dense_layer(layer, x[:n], *graph), [x])
+    with pytest.raises(IndexError, match='node 8'):
+        compiled(x[:7], INDEX, WEIGHT)
+
+
+def test_compile_on_the_hooks_route(cls, x):
+    layer, weight = build(cls), WEIGHT.clone().requires_grad_()
+    got = torch.compile(layer, fullgraph=True, backend='aot_eager')(x, INDEX, weight)
+    assert_same(got, dense_layer(layer, x, INDEX, weight), [x, weight])
+
+
+def test_inductor_compiles_a_model_of_both_layers(x):
+    conv, model = (
+        build(GCNConv),
+        DAGNN(3, 4, 3, K=3, dropout=0, recompute=True).double(),
+    )
+
+    def both(x):
+        return model(conv(x, INDEX), INDEX, WEIGHT)
+
+    assert_same(
+        torch.compile(both, fullgraph=True)(x), both(x), [x, *model.parameters()]
+    )
+
+
+@pytest.mark.parametrize('hop_slots', [2, 3])
+def test_opcheck(hop_slots, x):
+    operators = torch.ops.pyg_dagnn
+    args = (*read_edges(INDEX, WEIGHT, 9), True, 1.0, torch.float64)
+    torch.library.opcheck(operators.compress.default, args)
+    matrix = operators.compress(*args)
+    torch.library.opcheck(operators.hop.default, (*matrix, 9, x, hop_slots == 2))
+    gate = tuple(build(DAGNNProp).parameters())
+    torch.library.opcheck(
+        operators.gated_hops.default, (*matrix, x, *gate, 3, hop_slots, 4)
+    )
+
+
+@pytest.mark.parametrize('cached', [False, True])
+@pytest.mark.parametrize('mode', [torch.no_grad, torch.enable_grad])
+def test_export(cls, cached, mode, x):
+    layer, other = build(cls, cached=cached), random_graph(seed=1)
+    with mode():
+        program = torch.export.export(layer, (x.detach(), INDEX, WEIGHT))
+    assert 'pyg_dagnn' in str(program.graph)
+    for module in program.module(), layer:
+        assert_same(module(x, *other), dense_layer(layer, x, *other), [x])
+
+
+@pytest.mark.parametrize('form', ['edge_index', 'csr', SPARSE_TENSOR])
+@pytest.mark.parametrize('normalize', [True, False])
+def test_script(cls, form, normalize, x):
+    layer, adj = (
+        build(cls, cached=True, normalize=normalize),
+        in_form(form, INDEX, WEIGHT, 9),
+    )
+    want, route = layer(x, *adj), layer.route(x, *adj)
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(layer), file)
+    assert_same(torch.jit.load(io.BytesIO(file.getvalue()))(x, *adj), want, [x])
+    assert layer.route(x, *adj) == route
+
+
+class Doubling(GCNConv):
+    def message(self, x_j: torch.Tensor) -> torch.Tensor:
+        return 2 * x_j
+
+
+class Summing(GCNConv):
+    def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
+        return self.propagate(edge_index, x=x, edge_weight=None)
+
+
+@pytest.mark.parametrize(
+    'make',
+    [
+        lambda: DAGNN(3, 4, 2),
+        lambda: GCN(3, 4, 2),
+        lambda: Doubling(3, 3),
+        lambda: Summing(3, 3),
+    ],
+)
+def test_script_models_and_subclasses(make, x):
+    model = make().double().eval()
+    assert_close(torch.jit.script(model)(x, INDEX), model(x, INDEX))
+
+
+@pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning')
+def test_trace_does_not_freeze_the_graph(cls, x):
+    layer, other = build(cls), random_graph(seed=1)
+    traced = torch.jit.trace(layer, (x, INDEX, WEIGHT), check_trace=False)
+    assert_close(traced(x, *other), dense_layer(layer, x, *other))

@@ -1,0 +1,64 @@
+"""Checks of the Triton kernels that need no GPU. Each runs in a process of its own,
+because Triton chooses between compiling and interpreting when it is imported."""
+
+import sys
+
+import torch
+from torch.testing import assert_close
+
+from pyg_dagnn.ops import gpu
+from pyg_dagnn.ops.gpu import hops
+from tests.ops.test_hops import leaves, matrices
+from tests.oracle import dense_gated
+
+
+def interpret():
+    torch.manual_seed(0)
+    for n, channels, K, hubs in (37, 3, 3, 0), (20, 40, 2, 900), (5, 1, 0, 0):
+        matrix, dense = matrices(n, n, 3 * n, hubs=hubs)
+        x, s, b = inputs = leaves((n, channels), channels, 1, dtype=torch.float64)
+        want, probe = dense_gated(dense, *inputs, K), torch.randn_like(x)
+        grad_x, grad_s, grad_b = torch.autograd.grad(want, inputs, probe)
+        assert_close(gpu.gated_forward(matrix, x, s, b, K, min(K, 2), 1)[0], want)
+        out, kept, gates = gpu.gated_forward(matrix, x, s, b, K, K, K + 1)
+        assert_close(out, want)
+        for stored in kept, None:
+            got = gpu.gated_backward(matrix, x, s, stored, gates, probe)
+            assert_close(got, (grad_x, grad_s, grad_b[0]))
+    matrix, dense = matrices(30, 11, 50, torch.float32, hubs=600)
+    x = torch.randn(11, 5)
+    assert_close(gpu.product(matrix, x), (dense @ x.double()).float())
+
+
+def compile_for_sm90():
+    """Compile each launch with the arguments that the operators really pass."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import mangle_type
+
+    seen = set()
+
+    def compile_only(launch, k):
+        if launch.kernel in seen:
+            return
+        seen.add(launch.kernel)
+        bound = list(zip(launch.kernel.params, (k, *launch.args), strict=True))
+        types = {
+            p.name: 'constexpr' if p.is_constexpr else mangle_type(a) for p, a in bound
+        }
+        constants = {p.name: arg for p, arg in bound if p.is_constexpr}
+        source = triton.compiler.ASTSource(launch.kernel, types, constants)
+        compiled = triton.compile(source, target=GPUTarget('cuda', 90, 32))
+        assert compiled.asm['cubin']
+        assert 'atomic' not in compiled.asm['ttir']
+
+    hops._Launch.__call__ = compile_only
+    matrix, _ = matrices(20, 20, 60, torch.float32, hubs=900)
+    x, s, b = leaves((20, 40), 40, 1)
+    gates = gpu.gated_forward(matrix, x, s, b, 2, 2, 3)[2]
+    gpu.gated_backward(matrix, x, s, None, gates, x)
+    assert len(seen) == 5
+
+
+if __name__ == '__main__':
+    globals()[sys.argv[1]]()
