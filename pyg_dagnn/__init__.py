@@ -1,6 +1,22 @@
 """Fused GCN propagation and DAGNN for PyTorch Geometric."""
 
-from pyg_dagnn.nn import DAGNN, GCN, DAGNNProp, GCNConv
-from pyg_dagnn.training import TrainConfig, fit
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyg_dagnn.nn import DAGNN, GCN, DAGNNProp, GCNConv
+    from pyg_dagnn.training import TrainConfig, fit
 
 __all__ = ['DAGNN', 'GCN', 'DAGNNProp', 'GCNConv', 'TrainConfig', 'fit']
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that the command can handle Ctrl-C while torch is loading.
+    if name not in __all__:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    home = 'training' if name in ('TrainConfig', 'fit') else 'nn'
+    return getattr(importlib.import_module(f'{__name__}.{home}'), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

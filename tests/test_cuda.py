@@ -20,6 +20,12 @@ from tests.oracle import (
 pytestmark = needs_gpu
 
 
+@pytest.fixture(autouse=True, params=['portable', 'triton'])
+def backend(request, monkeypatch):
+    monkeypatch.setenv('PYG_DAGNN_TRITON', str(int(request.param == 'triton')))
+    monkeypatch.setenv('PYG_DAGNN_CUDA_GRAPH', '1')
+
+
 @pytest.fixture
 def graph():
     return [tensor.cuda() for tensor in random_graph()]

@@ -24,6 +24,40 @@ def random_split(
     return _with_masks(data, order[chosen], rest[:val], rest[val : val + test])
 
 
+def stratified_split(data: Data, seed: int) -> Data:
+    """Divide each class 60 : 20 : 20. Returns a shallow copy with new masks.
+
+    Every class has a training node. One of three or more is in all three parts, and
+    classes of two take turns to lend a node to validation and to test. If `data` has
+    masks already they stand, and an empty validation set is drawn from training.
+    """
+    order = _shuffled(data, seed)
+    given = 'train_mask' in data
+    if given:
+        if not (data.train_mask.any() and data.test_mask.any()):
+            raise ValueError('The split needs labelled nodes in both train and test.')
+        if data.val_mask.any():
+            return copy.copy(data)
+        order = order[data.train_mask[order]]
+
+    y = data.y[order]
+    counts = y.bincount()
+    rank, size = _rank_in_class(y), counts[y]
+    val = test = (size / 5).round().clamp(min=1) * (size > 1)
+    if not given:
+        turn = ((counts == 2).cumsum(0) % 2)[y]
+        val, test = val.where(size != 2, turn), test.where(size != 2, 1 - turn)
+    held = val if given else val + test
+    test_nodes = data.test_mask.nonzero()[:, 0] if given else order[(val <= rank) & (rank < held)]
+    parts = order[rank >= held], order[rank < val], test_nodes
+    if not all(len(part) for part in parts):
+        raise ValueError(
+            f'{len(order)} labelled nodes in {int(counts.count_nonzero())} classes are too '
+            'few to hold any out. Label at least three nodes of one class.'
+        )
+    return _with_masks(data, *parts)
+
+
 def _shuffled(data: Data, seed: int) -> Tensor:
     """The labelled nodes in random order."""
     nodes = (data.y >= 0).nonzero().squeeze(1)

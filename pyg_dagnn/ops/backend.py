@@ -1,7 +1,5 @@
 """Which implementation runs on a tensor, and when none of them may."""
 
-import functools
-import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -18,15 +16,12 @@ def backend_for(x: Tensor) -> ModuleType:
         return portable
     if x.is_cpu:
         return cpu
-    gpu = _gpu() if x.is_cuda else None
-    return gpu if gpu and x.size(1) <= gpu.MAX_CHANNELS else portable
+    if x.is_cuda and os.environ.get('PYG_DAGNN_TRITON') == '1':
+        from pyg_dagnn.ops import gpu
 
-
-@functools.cache
-def _gpu() -> ModuleType | None:
-    if importlib.util.find_spec('triton') is None:
-        return None
-    return importlib.import_module('pyg_dagnn.ops.gpu')
+        if x.size(1) <= gpu.MAX_CHANNELS:
+            return gpu
+    return portable
 
 
 def needs_plain_torch(x: Tensor) -> str | None:

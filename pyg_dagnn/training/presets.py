@@ -1,6 +1,7 @@
 """The settings and the results of the DAGNN paper (Liu, Gao and Ji, KDD 2020)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch.nn import Module
 from torch_geometric.nn import MLP
@@ -29,6 +30,11 @@ class Recipe:
         check_count('K', self.K, 0)
         check_dropout(self.dropout)
 
+    def but(self, **changes: Any) -> 'Recipe':
+        """A copy with other values for its own settings or for those of `config`."""
+        own = {name: changes.pop(name) for name in vars(self) if name in changes}
+        return replace(self, **own, config=replace(self.config, **changes))
+
     def build(self, features: int, classes: int, cached: bool = True) -> Module:
         if self.model == 'dagnn':
             return DAGNN(features, self.hidden, classes, self.K, self.dropout, cached)
@@ -49,13 +55,21 @@ _DAGNN = {
     'CiteSeer': Recipe(config=TrainConfig(weight_decay=0.02)),
     'PubMed': Recipe(dropout=0.8, K=20),
 }
+# Chosen on validation nodes by `python -m benchmarks consistency`.
+_CONSISTENT: dict[str, dict[str, float]] = {}
 
 
-def preset(dataset: str, model: str = 'dagnn') -> Recipe:
+def preset(dataset: str, model: str = 'dagnn', consistency: bool = False) -> Recipe:
     """The paper's recipe for a Planetoid data set, and a general one otherwise."""
+    recipe = Recipe(model, config=TrainConfig(weight_decay=5e-4, epochs=400))
     if dataset in _DAGNN:
-        return _DAGNN[dataset] if model == 'dagnn' else _BASELINES[model]
-    return Recipe(model, config=TrainConfig(weight_decay=5e-4, epochs=400))
+        recipe = _DAGNN[dataset] if model == 'dagnn' else _BASELINES[model]
+    elif (dataset, model) == ('digits', 'dagnn'):  # three labels a class overfit fast
+        recipe = recipe.but(weight_decay=0.05, K=20, dropout=0.2)
+    if not consistency:
+        return recipe
+    tuned = _CONSISTENT.get(dataset, {}) if model == 'dagnn' else {}
+    return recipe.but(**{'consistency': 1.0} | tuned)
 
 
 # Table 2: test accuracy in percent and its standard deviation, over 100 runs.

@@ -32,7 +32,7 @@ class Task:
             logits = self.logits()
         self._read_labels(logits)
         self._lin = sparse_input_layer(model)
-        if self._lin is not None and _is_worth_compressing(self.x):
+        if self._lin is not None and is_worth_compressing(self.x):
             self.x = compressed(self.x)
         else:
             self._lin = None
@@ -130,7 +130,7 @@ class Task:
                 )
 
 
-def _is_worth_compressing(x: Tensor) -> bool:
+def is_worth_compressing(x: Tensor) -> bool:
     if x.requires_grad or x.dim() != 2:
         return False
     if x.layout != torch.strided:

@@ -10,18 +10,19 @@ from pyg_dagnn.ops.backend import backend_for
 from tests.oracle import assert_same, dense_gated, needs_gpu
 
 
-@pytest.fixture(
-    params=[
-        ('cpu', 'cpu'),
-        ('cpu', 'portable'),
-        pytest.param(('cuda', 'gpu'), marks=needs_gpu),
-        pytest.param(('cuda', 'portable'), marks=needs_gpu),
-    ],
-    ids='-'.join,
-)
+BACKENDS = [
+    ('cpu', 'cpu'),
+    ('cpu', 'portable'),
+    pytest.param(('cuda', 'gpu'), marks=needs_gpu),
+    pytest.param(('cuda', 'portable'), marks=needs_gpu),
+]
+
+
+@pytest.fixture(params=BACKENDS, ids='-'.join)
 def device(request, monkeypatch):
     device, backend = request.param
     monkeypatch.setenv('PYG_DAGNN_PORTABLE', str(int(backend == 'portable')))
+    monkeypatch.setenv('PYG_DAGNN_TRITON', '1')
     assert backend_for(torch.ones(1, 1, device=device)).__name__.endswith(backend)
     return device
 
@@ -113,7 +114,7 @@ def test_a_nan_reaches_exactly_the_nodes_in_range(device):
     assert out.isnan().all(1).tolist() == [False, True, True, True, False, False]
 
 
-@pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
+@pytest.mark.parametrize('device', BACKENDS[::2], ids='-'.join, indirect=True)
 def test_bits_do_not_depend_on_the_call_or_the_thread_count(device, set_threads):
     matrix, _ = matrices(2000, 2000, 20_000, torch.float32, device, hubs=20_000)
     inputs = leaves((2000, 40), 40, 1, device=device)

@@ -1,0 +1,5 @@
+import sys
+
+from pyg_dagnn.cli import main
+
+sys.exit(main())

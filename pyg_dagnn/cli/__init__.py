@@ -1,0 +1,52 @@
+"""The `pyg-dagnn` command: arguments, printing and exit codes."""
+
+import argparse
+import importlib
+import sys
+from typing import NoReturn
+
+COMMANDS = {
+    'train': 'train a node classifier on a built-in graph or on your own',
+    'predict': "classify a graph's nodes with a saved model",
+    'embed': 'learn a vector for each node from the edges alone',
+    'partition': 'cut a graph into shards for training under torchrun',
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f'{self.prog}: {message} (see --help)\n')
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = Parser(prog='pyg-dagnn', description='Deep graph networks for PyG.')
+    commands = parser.add_subparsers(dest='command', required=True)
+    try:
+        for name, summary in COMMANDS.items():
+            # Without abbreviations, a new flag never breaks an old command line.
+            command = commands.add_parser(
+                name, help=summary, description=summary, allow_abbrev=False
+            )
+            if arguments[:1] == [name]:  # only now is torch imported
+                module = importlib.import_module(f'{__name__}.{name}')
+                module.add_arguments(command)
+                command.set_defaults(run=module.run)
+        args = parser.parse_args(arguments)
+        args.run(args)
+    except KeyboardInterrupt:
+        return _fail('interrupted', 130)
+    except OSError as error:
+        return _fail(f'{error.filename}: {error.strerror}' if error.filename else error)
+    except (ValueError, ModuleNotFoundError) as error:
+        return _fail(error)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and 'memory' not in str(error):
+            raise
+        return _fail(f'out of memory. {error}')
+    return 0
+
+
+def _fail(problem: object, code: int = 1) -> int:
+    print('pyg-dagnn:', ' '.join(str(problem).splitlines()), file=sys.stderr)
+    return code

@@ -1,0 +1,135 @@
+"""The flags that say which graph to read and how, which the commands share."""
+
+import copy
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+from pyg_dagnn.data import load_dataset, random_split, read_graph, stratified_split
+from pyg_dagnn.data.datasets import DIGITS_SPLIT, canonical_name
+from pyg_dagnn.data.edge_list import MERGES
+from pyg_dagnn.data.table import brief
+from pyg_dagnn.training.classifier import Schema
+
+DIALECT = ('sep', 'decimal', 'comments', 'encoding')
+_READER = (*DIALECT, 'label', 'id', 'ignore', 'weight', 'directed', 'merge', 'edges_header', 'nodes_header')
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not least <= int(text) < 2**62:
+            raise ArgumentTypeError(f'must be {least} or more, and below 2^62')
+        return int(text)
+
+    return whole_number
+
+
+def add_files(parser: ArgumentParser, nodes: bool, required: bool) -> Any:
+    group = parser.add_argument_group(
+        'your own graph', 'Columns go by name, or by position: 1 is first, -1 last.'
+    )
+    add, maybe = group.add_argument, BooleanOptionalAction
+    add('--edges', metavar='FILE', required=required, help='source, target and perhaps a weight')
+    if nodes:
+        add('--nodes', metavar='FILE', required=required, help='an id and numeric features')
+        add('--id', metavar='COLUMN', help='the ids (default: the first column)')
+        add('--nodes-header', action=maybe, help='whether the node table has a header')
+    add('--edges-header', action=maybe, help='whether the edge list has a header')
+    add('--directed', action=maybe, help='edges run from source to target only')
+    add('--weight', metavar='COLUMN', help="the edges' weights, or none")
+    add('--merge', choices=MERGES, help='what to do if an edge has several weights')
+    add('--sep', type=lambda text: '\t' if text in ('tab', r'\t') else text, help='the separator, or tab')
+    add('--decimal', metavar='MARK', help='the decimal mark: . or ,')
+    add('--comments', metavar='CHARS', help="what starts a comment (default: '#%%')")
+    add('--encoding', help='(default: utf-8)')
+    return group
+
+
+def add_labelled_graph(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group('a built-in graph').add_argument
+    add('--dataset', metavar='NAME', help='digits (default), Cora, CiteSeer or PubMed')
+    add('--root', metavar='DIR', help="Planetoid's folder (default: $PYG_DAGNN_DATA, else the cache)")
+    add('--split', choices=['public', 'random'], help='(default: public)')
+    add = add_files(parser, nodes=True, required=False).add_argument
+    add('--label', metavar='COLUMN', help='the classes; blank means unlabelled')
+    add('--split-column', metavar='COLUMN', help='holds train, val or test')
+    add('--ignore', metavar='COLUMN', action='append', help='not a feature; may be repeated')
+    parser.add_argument('--seed', type=at_least(0), default=0, help='(default: 0)')
+
+
+def read_files(args: Namespace, **extra: Any) -> Data:
+    """Read the graph that the flags name, and say what was in it."""
+    options = {name: getattr(args, name, None) for name in _READER} | extra
+    options = {name: value for name, value in options.items() if value is not None}
+    # In float64, until scaling has removed large offsets such as those of timestamps.
+    data = read_graph(args.edges, getattr(args, 'nodes', None), dtype=torch.float64, **options)
+    source, target = data.edge_index
+    kind = 'directed' if options.get('directed') else 'undirected'
+    edges = data.num_edges if options.get('directed') else int((source <= target).sum())
+    parts = [f'{data.num_nodes:,} nodes', f'{edges:,} {kind}{" weighted" * ("edge_weight" in data)} edges']
+    if 'x' in data:
+        parts.append(f'{data.num_features:,} features')
+    if 'y' in data:
+        parts.append(f'{len(data.class_names)} classes ({brief(data.class_names)})')
+        parts.append(f'{int((data.y >= 0).sum()):,} labelled nodes')
+    say(args, f'Read {", ".join(parts)}', *(f'  {note}' for note in data.notes))
+    return data
+
+
+class LabelledGraph:
+    """The graph that `add_labelled_graph`'s flags name, with its features scaled."""
+
+    def __init__(self, args: Namespace) -> None:
+        self.name, self.split_kind = graph_name(args), args.split or 'public'
+        if args.edges is None:
+            self.data = load_dataset(self.name, args.root)
+        else:
+            self.data = read_files(args, split=args.split_column)
+            self.split_kind = 'stratified' if args.split_column is None else 'given'
+            if 'y' not in self.data:
+                raise ValueError(f'Say which column of {args.nodes} holds the classes with --label.')
+        self.schema = Schema.of(self.data, bool(args.directed))
+        self.data.x = self.schema.scaled(self.data.x)
+
+    def split(self, seed: int) -> Data:
+        if self.split_kind == 'public':
+            return copy.copy(self.data)
+        if self.split_kind == 'random':
+            return random_split(self.data, seed, **DIGITS_SPLIT if self.name == 'digits' else {})
+        return stratified_split(self.data, seed)
+
+
+def graph_name(args: Namespace) -> str:
+    """A data set's name, or 'files'. Flags of the other kind of graph are errors."""
+    if args.edges is None and args.nodes is None:
+        refuse(args, (*_READER, 'split_column'), 'needs --edges and --nodes')
+        return canonical_name(args.dataset or 'digits')
+    if args.edges is None or args.nodes is None:
+        raise ValueError('--edges and --nodes go together.')
+    refuse(args, ('dataset', 'root', 'split'), 'does not go with --edges')
+    return 'files'
+
+
+def refuse(args: Namespace, names: tuple[str, ...], why: str) -> None:
+    for name in names:
+        if getattr(args, name, None) is not None:
+            raise ValueError(f'--{name.replace("_", "-")} {why}.')
+
+
+def device_of(name: str) -> torch.device:
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f'Cannot use device {name!r}: {str(error).splitlines()[0]}') from None
+    return torch.device(name)
+
+
+def say(args: Namespace, *lines: str) -> None:
+    """Print for people: on rank 0 only, and never into the JSON."""
+    if os.environ.get('RANK', '0') == '0':
+        print(*lines, sep='\n', file=sys.stderr if args.json else sys.stdout, flush=True)

@@ -1,0 +1,40 @@
+"""`pyg-dagnn predict`"""
+
+import json
+from argparse import ArgumentParser, Namespace
+
+from pyg_dagnn.cli import inputs
+from pyg_dagnn.data.output import check_writable, escape, write_csv
+from pyg_dagnn.training.classifier import Classifier
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add('model', help='a file from `pyg-dagnn train --save`')
+    add('--out', metavar='FILE', required=True, help='the CSV file to write')
+    add('--all-probabilities', action='store_true', help='add a column for each class')
+    add('--device', default='cpu', help='such as cpu (default) or cuda')
+    add('--json', action='store_true', help='print a summary as one JSON object')
+    inputs.add_files(parser, nodes=True, required=True)
+
+
+def run(args: Namespace) -> None:
+    check_writable(args.out, [args.model, args.edges, args.nodes])
+    classifier, device = Classifier.load(args.model), inputs.device_of(args.device)
+    directed = classifier.schema.directed if args.directed is None else args.directed
+    data = inputs.read_files(args, like=classifier.columns, directed=directed)
+    classifier.model.to(device)
+    probabilities = classifier.predict(data.to(device)).cpu().numpy()
+
+    header, names = ['id', 'label', 'probability'], classifier.class_names
+    if args.all_probabilities:
+        header += [f'probability_{name}' for name in names]
+    shown = len(header) - 3
+    rows = (
+        [escape(node), escape(names[p.argmax()]), *(f'{v:.6f}' for v in (p.max(), *p[:shown]))]
+        for node, p in zip(data.node_ids, probabilities)
+    )
+    write_csv(args.out, header, rows)
+    inputs.say(args, f'Wrote {data.num_nodes:,} predictions to {args.out}')
+    if args.json:
+        print(json.dumps({'out': args.out, 'nodes': data.num_nodes, 'classes': names}))

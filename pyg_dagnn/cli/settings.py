@@ -1,0 +1,51 @@
+"""The flags for a model's size and its training."""
+
+from argparse import ArgumentParser, Namespace
+
+from pyg_dagnn.cli.inputs import refuse
+from pyg_dagnn.training.presets import Recipe, preset
+
+_FLAGS = {
+    'hidden': (int, 'hidden units'),
+    'K': (int, 'hops (dagnn only)'),
+    'dropout': (float, 'dropout probability'),
+    'lr': (float, "Adam's learning rate"),
+    'weight_decay': (float, 'L2 penalty'),
+    'epochs': (int, 'the most epochs'),
+    'early_stopping': (int, 'epochs of validation loss to compare with; 0 is off'),
+}
+_CONSISTENCY_FLAGS = {
+    'passes': (int, 'dropout passes a step'),
+    'temperature': (float, 'sharpens their mean prediction'),
+    'ramp': (int, 'epochs over which the weight rises'),
+    'drop_node': (float, 'probability of dropping a whole node'),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group('settings', "The defaults are the paper's for the data set.")
+    for name, (kind, text) in _FLAGS.items():
+        group.add_argument(f'--{name.replace("_", "-")}', type=kind, help=text)
+    group = parser.add_argument_group('consistency training')
+    group.add_argument(
+        '--consistency',
+        metavar='WEIGHT',
+        nargs='?',
+        type=float,
+        const=True,
+        help='turn it on, with the settings tuned for the data set',
+    )
+    for name, (kind, text) in _CONSISTENCY_FLAGS.items():
+        group.add_argument(f'--{name.replace("_", "-")}', type=kind, help=text)
+
+
+def recipe(args: Namespace, dataset: str) -> Recipe:
+    if args.model != 'dagnn':
+        refuse(args, ('K',), 'applies to --model dagnn')
+    if not args.consistency:
+        refuse(args, tuple(_CONSISTENCY_FLAGS), 'needs --consistency')
+    given = {name: getattr(args, name) for name in (*_FLAGS, *_CONSISTENCY_FLAGS)}
+    if args.consistency is not True:
+        given['consistency'] = args.consistency
+    changes = {name: value for name, value in given.items() if value is not None}
+    return preset(dataset, args.model, bool(args.consistency)).but(**changes)

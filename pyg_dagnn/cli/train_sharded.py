@@ -1,0 +1,88 @@
+"""`pyg-dagnn train` as one rank of a torchrun job."""
+
+import os
+from argparse import Namespace
+from dataclasses import asdict
+from datetime import timedelta
+from itertools import islice
+from typing import cast
+
+import torch
+import torch.distributed as dist
+from tqdm import tqdm
+
+from pyg_dagnn.cli import inputs, partition, reports, settings
+from pyg_dagnn.distributed import Shard, fit_shard, load_shard
+from pyg_dagnn.nn import DAGNN
+from pyg_dagnn.training.classifier import Classifier, Schema
+
+TIMEOUT = 120
+
+
+def run(args: Namespace) -> None:
+    if args.model != 'dagnn' or args.runs != 1 or args.consistency:
+        raise ValueError('Sharded training makes one run of dagnn, without consistency.')
+    rank, ranks = int(os.environ.get('RANK', 0)), int(os.environ.get('WORLD_SIZE', 1))
+    local = f'cuda:{os.environ.get("LOCAL_RANK", 0)}'
+    device = inputs.device_of(local if args.device == 'cuda' else args.device)
+    shard = None
+    if args.shards:
+        inputs.refuse(args, ('dataset', 'edges', 'nodes', 'split'), 'does not go with --shards')
+        inputs.graph_name(args)
+        shard = load_shard(args.shards, rank, ranks)
+
+    if device.type == 'cuda':
+        torch.cuda.set_device(device)
+    try:
+        dist.init_process_group(
+            'nccl' if device.type == 'cuda' else 'gloo',
+            store=None if 'WORLD_SIZE' in os.environ else dist.HashStore(),
+            rank=rank,
+            world_size=ranks,
+            timeout=timedelta(seconds=args.timeout or TIMEOUT),
+        )
+        _train(args, shard or _shard_on_the_fly(args, rank, ranks), device)
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and 'gloo' not in str(error).lower():
+            raise
+        again = ' Run the command again to resume.' if args.checkpoint else ''
+        raise OSError(f'Rank {rank} lost contact with another rank.{again} ({error})') from None
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def _shard_on_the_fly(args: Namespace, rank: int, ranks: int) -> Shard:
+    first = os.environ.get('LOCAL_RANK', '0') == '0'
+    if not first:
+        dist.barrier()  # one rank on each machine downloads and processes Planetoid
+    shard = next(islice(partition.shards_of(args, ranks), rank, None))
+    if first:
+        dist.barrier()
+    return shard
+
+
+def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
+    about, leader = shard.about, shard.rank == 0
+    recipe = settings.recipe(args, about['dataset'])
+    torch.manual_seed(args.seed)
+    model = cast(DAGNN, recipe.build(shard.x.size(1), shard.classes).to(device))
+    hidden = None if leader else True
+    with tqdm(total=recipe.config.epochs, unit='epoch', disable=hidden, leave=False) as bar:
+        result = fit_shard(
+            model,
+            shard,
+            recipe.config,
+            seed=args.seed,
+            checkpoint=args.checkpoint,
+            on_epoch=lambda _: bar.update(),
+        )
+    if not leader:
+        return
+    if args.save:
+        Classifier(model, recipe, Schema.from_dict(about['schema'])).save(args.save)
+    if args.plot:
+        reports.plot_run(args.plot, model, result, None)
+    report = {'dataset': about['dataset'], 'split': about['split'], 'ranks': shard.ranks}
+    runs = [reports.summary(result, args.seed)]
+    reports.print_training(args, report | {'settings': asdict(recipe)}, runs, [], about['test_nodes'])

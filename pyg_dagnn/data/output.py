@@ -1,0 +1,70 @@
+"""Writing files so that an interruption damages nothing, and text stays text."""
+
+import contextlib
+import csv
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+File = str | os.PathLike[str]
+
+_FORMULA_STARTS = ('=', '+', '-', '@', '\t', '\r')
+_SIGNED_NUMBER = re.compile(r'[-+]\d+(\.\d+)?')
+
+
+@contextlib.contextmanager
+def atomic(path: File) -> Iterator[Path]:
+    """A path to write to, which replaces `path` in one step if all goes well."""
+    if Path(path).exists() and not Path(path).is_file():
+        yield Path(path)  # a pipe or a device cannot be replaced
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f'.{uuid.uuid4().hex[:12]}{Path(path).suffix}')
+    try:
+        yield draft
+        with draft.open('rb+') as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:
+    """Fail now rather than after the work."""
+    path = Path(path)
+    if path.is_dir():
+        raise OSError(f'Cannot write {path}: it is a folder.')
+    if any(other and Path(other).resolve() == path.resolve() for other in inputs):
+        raise OSError(f'Will not write {path}: the command also uses it for something else.')
+    if path.exists() and not os.access(path, os.W_OK):
+        raise OSError(f'Cannot write {path}: it is read-only.')
+    try:
+        if path.is_file() or not path.exists():
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise OSError(f'Cannot write {path}: {error.strerror}.') from None
+
+
+def write_csv(path: File, header: Sequence[str], rows: Iterable[Sequence[object]], quote: bool = False) -> None:
+    """`quote` protects ids that a reader would take for comments."""
+    quoting = csv.QUOTE_ALL if quote else csv.QUOTE_MINIMAL
+    with atomic(path) as draft, draft.open('w', encoding='utf-8', newline='') as file:
+        writer = csv.writer(file, lineterminator='\n', quoting=quoting)  # type: ignore[arg-type]
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def escape(text: str) -> str:
+    """Put an apostrophe before what a spreadsheet would run as a formula."""
+    formula = text.startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(text)
+    return f"'{text}" if formula else text
+
+
+def unescape(text: str) -> str:
+    return text[1:] if text[:1] == "'" and escape(text[1:]) == text else text

@@ -1,0 +1,140 @@
+"""Cutting a graph into blocks of rows, and the files that hold them."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_dagnn.data.output import File
+from pyg_dagnn.graph import CSR, Graph, read_edges
+from pyg_dagnn.graph.csr import check_range
+from pyg_dagnn.training.storage import load_file, save_file
+from pyg_dagnn.training.task import SPLITS
+
+VERSION = 1
+ROW_COST = 16  # entries that a node is worth when blocks are balanced
+
+
+@dataclass
+class Shard:
+    """One rank's rows of the normalised adjacency, and all that goes with them.
+
+    Columns number the rank's own nodes first, and then its halo: the other ranks'
+    nodes that it hears from, in the order in which they arrive.
+    """
+
+    rank: int
+    ranks: int
+    graph_id: int  # a checksum of the whole graph and its split
+    classes: int
+    nodes: Tensor  # each row's number in the whole graph
+    x: Tensor
+    y: Tensor
+    masks: Tensor  # [3, rows]: training, validation, test
+    rowptr: Tensor
+    col: Tensor
+    value: Tensor
+    send: Tensor  # the rows that other ranks need, rank by rank
+    send_counts: list[int]
+    receive_counts: list[int]
+    about: dict[str, Any]  # the caller's own plain values
+
+    def matrix(self, device: torch.device) -> CSR:
+        arrays = (tensor.to(device) for tensor in (self.rowptr, self.col, self.value))
+        return CSR(*arrays, cols=len(self.nodes) + sum(self.receive_counts))
+
+
+def partition(data: Data, ranks: int, about: dict[str, Any] | None = None) -> Iterator[Shard]:
+    """Each rank's shard in turn.
+
+    Nodes are put in reverse Cuthill-McKee order, which keeps neighbours close, and
+    that order is cut into blocks of equal work. Degrees are those of the whole graph.
+    """
+    n = data.num_nodes
+    if not 1 <= ranks <= n:
+        raise ValueError(f'Cannot cut {n} nodes into {ranks} shards.')
+    edges = read_edges(data.edge_index, data.edge_weight, n)
+    whole = Graph(edges, normalize=True, fill=1.0).matrix(data.x.dtype, data.x.device)
+    A = csr_array((whole.value.numpy(), whole.col.numpy(), whole.rowptr.numpy()), (n, n))
+    order = reverse_cuthill_mckee(A).astype(np.int64)
+    A, position = A[order], order.argsort()
+    work = np.cumsum(np.diff(A.indptr) + ROW_COST)
+    cuts = np.searchsorted(work, work[-1] * np.arange(ranks + 1) / ranks, side='right')
+    steps = np.arange(ranks + 1)  # no block may be empty
+    cuts = np.minimum(np.maximum.accumulate(cuts - steps), n - ranks) + steps
+
+    halos = []
+    for low, high in zip(cuts, cuts[1:]):
+        needed = np.zeros(n, bool)
+        needed[position[A.indices[A.indptr[low] : A.indptr[high]]]] = True
+        needed[low:high] = False
+        halos.append(np.flatnonzero(needed))
+
+    masks, graph_id = torch.stack([data[name] for name in SPLITS]), 0
+    for tensor in whole.rowptr, whole.col, whole.value, data.x, data.y, masks:
+        graph_id = zlib.crc32(tensor.contiguous().numpy().data, graph_id)
+    for rank, (low, high, halo) in enumerate(zip(cuts, cuts[1:], halos)):
+        local = np.empty(n, np.int32)
+        local[np.r_[low:high, halo]] = np.arange(high - low + len(halo))
+        block, nodes = A[low:high], torch.from_numpy(order[low:high].copy())
+        send = [other[(low <= other) & (other < high)] - low for other in halos]
+        yield Shard(
+            rank=rank,
+            ranks=ranks,
+            graph_id=graph_id,
+            classes=int(data.y.max()) + 1,
+            nodes=nodes,
+            x=data.x[nodes],
+            y=data.y[nodes],
+            masks=masks[:, nodes],
+            rowptr=torch.tensor(block.indptr, dtype=torch.int64),
+            col=torch.from_numpy(local[position[block.indices]]),
+            value=torch.tensor(block.data),
+            send=torch.from_numpy(np.concatenate(send)),
+            send_counts=[len(rows) for rows in send],
+            receive_counts=np.diff(np.searchsorted(halo, cuts)).tolist(),
+            about=about or {},
+        )
+
+
+def save_shards(shards: Iterator[Shard], folder: File) -> list[int]:
+    """Write a file for each rank. Returns the sizes of the halos."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    halos = []
+    for shard in shards:
+        save_file(_path(folder, shard.rank, shard.ranks), 'shard', VERSION, vars(shard))
+        halos.append(sum(shard.receive_counts))
+    return halos
+
+
+def load_shard(folder: File, rank: int, ranks: int) -> Shard:
+    """Read this rank's file, and no other."""
+    path = _path(folder, rank, ranks)
+    if not path.exists():
+        cuts = {file.stem.rpartition('-')[2] for file in Path(folder).glob('shard-*-of-*.pt')}
+        if cuts and str(ranks) not in cuts:
+            raise ValueError(
+                f'{folder} holds shards for {" or ".join(sorted(cuts))} ranks, but the job '
+                f'has {ranks}. Start that many, or partition again with --parts {ranks}.'
+            )
+        raise FileNotFoundError(f'{path} is missing. `pyg-dagnn partition` writes it.')
+    shard = Shard(**load_file(path, 'shard', VERSION))
+    if (shard.rank, shard.ranks) != (rank, ranks):
+        raise ValueError(f'{path} holds shard {shard.rank} of {shard.ranks}.')
+    check_range(shard.col, len(shard.nodes) + sum(shard.receive_counts))
+    rowptr = shard.rowptr
+    if rowptr[0] != 0 or (rowptr.diff() < 0).any() or not rowptr[-1] == len(shard.col) == len(shard.value):
+        raise ValueError(f'{path} is damaged: its rows do not match its entries.')
+    return shard
+
+
+def _path(folder: File, rank: int, ranks: int) -> Path:
+    return Path(folder) / f'shard-{rank}-of-{ranks}.pt'

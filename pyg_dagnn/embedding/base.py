@@ -1,0 +1,98 @@
+"""What the five methods share: settings, the graph, and progress."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch_geometric.data import Data
+from tqdm import tqdm
+
+from pyg_dagnn.graph import CSR, read_edges
+from pyg_dagnn.graph.norm import check_edges
+
+Self = TypeVar('Self', bound='Embedding')
+
+
+def setting(default: Any, text: str, zero: bool = False) -> Any:
+    """A field with its one-line description. Numbers must exceed 0, unless `zero`."""
+    return field(default=default, metadata={'help': text, 'zero': zero})
+
+
+@dataclass(kw_only=True)
+class Embedding(ABC):
+    """Call `fit`, then read `vectors`: float32 [N, dim], with row i for node i."""
+
+    dim: int = setting(128, 'numbers for each node')
+    seed: int = setting(0, 'fixes every random choice', zero=True)
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value, zero = getattr(self, spec.name), spec.metadata['zero']
+            if spec.type in (bool, str):
+                continue
+            whole = spec.type is int
+            if whole and not isinstance(value, Integral) or not (0 <= value < math.inf and (zero or value > 0)):
+                raise ValueError(
+                    f'{spec.name} must be a {"whole " * whole}number, '
+                    f'{"0 or more" if zero else "above 0"}, got {value!r}.'
+                )
+
+    def fit(self: Self, data: Data) -> Self:
+        """Learn from `data.edge_index`, directed as given, and `data.edge_weight`."""
+        self.__post_init__()
+        graph = out_edges(data)
+        if graph.col.numel() == 0:
+            self.vectors = torch.zeros(graph.shape[0], self.dim)
+            return self
+        vectors = self._fit(graph, np.random.default_rng(self.seed))
+        if not vectors.isfinite().all():
+            raise ValueError('Training diverged. Use a lower lr.')
+        self.vectors = vectors.contiguous()
+        return self
+
+    @abstractmethod
+    def _fit(self, graph: CSR, random: np.random.Generator) -> Tensor: ...
+
+    def _progress(self, total: int, unit: str) -> tqdm:
+        """Drawn on a terminal only, and only if the work takes a while."""
+        name = type(self).__name__
+        return tqdm(desc=name, total=total, unit=unit, unit_scale=True, delay=1, disable=None, leave=False)
+
+
+def out_edges(data: Data) -> CSR:
+    """Row u lists u's targets in order. Repeats add up, and a weight of 0 is no edge."""
+    if data.edge_index is None:
+        raise ValueError('data has no edge_index.')
+    edges = read_edges(data.edge_index, data.edge_weight, data.num_nodes)
+    check_edges(edges)
+    ends = tuple(end.int().numpy(force=True) for end in (edges.source, edges.target))
+    weight = np.ones(len(ends[0]), np.float32)
+    if edges.weight is not None:
+        weight = edges.weight.float().numpy(force=True)
+    for e in np.flatnonzero(~np.isfinite(weight) | (weight < 0))[:1]:
+        raise ValueError(
+            f'Edge {ends[0][e]} -> {ends[1][e]} has the weight {weight[e]:g}. '
+            'Weights must be finite and not negative.'
+        )
+    return from_scipy(csr_array((weight, ends), (data.num_nodes,) * 2))
+
+
+def from_scipy(matrix: csr_array) -> CSR:
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    rowptr, col, value = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    return CSR(rowptr.long(), col.int(), value.float(), matrix.shape[1])
+
+
+def to_scipy(graph: CSR) -> csr_array:
+    return csr_array((graph.value.numpy(), graph.col.numpy(), graph.rowptr.numpy()), graph.shape)
+
+
+def next_seed(random: np.random.Generator) -> int:
+    return int(random.integers(2**62))

@@ -1,0 +1,34 @@
+"""Versioned files of tensors and plain values: models, shards and checkpoints."""
+
+import pickle
+import zipfile
+from typing import Any
+
+import torch
+
+from pyg_dagnn.data.output import File, atomic
+
+
+def save_file(path: File, kind: str, version: int, content: dict[str, Any]) -> None:
+    with atomic(path) as draft, draft.open('wb') as file:
+        torch.save({'format': f'pyg_dagnn {kind}', 'version': version, **content}, file)
+
+
+def load_file(path: File, kind: str, version: int) -> dict[str, Any]:
+    """The content of a file of this kind, whose version is `version` at most."""
+    problem = f'{path} is not a pyg_dagnn {kind}'
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not read the checksums
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        saved = torch.load(path, map_location='cpu', weights_only=True)
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise ValueError(f'{problem}, or it is cut short or damaged.') from error
+    if not isinstance(saved, dict) or saved.pop('format', None) != f'pyg_dagnn {kind}':
+        raise ValueError(f'{problem}.')
+    if (found := saved.pop('version', None)) not in range(1, version + 1):
+        raise ValueError(
+            f'{path} has format version {found}, but this release reads up to version '
+            f'{version}. Upgrade pyg_dagnn.'
+        )
+    return saved

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from pyg_dagnn.data import read_graph
+from pyg_dagnn.training.classifier import Classifier
+
+FILES = '--edges edges.csv --nodes nodes.csv'
+VERSION_1 = Path(__file__).parent / 'model-v1.pt'
+
+
+def predictions(run, model='model.pt', flags=''):
+    assert 'Wrote' in run(f'predict {model} {FILES} --out out.csv {flags}')
+    return pd.read_csv('out.csv', dtype={'id': str}, keep_default_na=False).set_index('id')
+
+
+@pytest.mark.parametrize('model', ['dagnn', 'gcn'])
+def test_files_in_and_predictions_out(run, nodes, model):
+    report = run(f'train {FILES} --label topic --model {model} --save model.pt --json')
+    assert report['macro_f1'] > 0.85 > report['mlp']['macro_f1'] > 0.45
+    assert torch.load('model.pt', weights_only=True)['version'] == 1
+    got = predictions(run)
+    assert (list(got), len(got)) == (['label', 'probability'], 240)
+    assert "'=1+1" in got.index and '007' in got.index
+    unlabelled = nodes[200:].replace('=dog', "'=dog")
+    assert (got.label[unlabelled.id].values == unlabelled.topic.values).mean() > 0.85
+    every = predictions(run, flags='--all-probabilities')
+    assert list(every)[2:] == ['probability_=dog', 'probability_NA', 'probability_cat']
+    assert every.iloc[:, 2:].max(axis=1).equals(got.probability)
+
+
+def test_features_are_matched_and_new_nodes_are_welcome(run, nodes):
+    want = predictions(run, VERSION_1)
+    more = pd.concat([nodes, nodes[:1].assign(id='new')])
+    for table, header in (
+        (more[['id', 'noise', 'debt', 'time']].rename(columns=str.upper).assign(note='x'), True),
+        (more, False),
+        (more.drop(columns='topic'), False),
+    ):
+        table.to_csv('nodes.csv', index=False, header=header)
+        assert predictions(run, VERSION_1).drop('new').equals(want)
+    nodes[['id', 'debt']].to_csv('nodes.csv', index=False)
+    assert 'missing: time, noise' in run(f'predict {VERSION_1} {FILES} --out out.csv')
+
+
+def test_the_version_1_file_opens_whole(nodes, tmp_path):
+    classifier = Classifier.load(VERSION_1)
+    assert classifier.class_names == ['=dog', 'NA', 'cat']
+    assert (classifier.recipe.hidden, classifier.recipe.K) == (8, 3)
+    files = tmp_path / 'edges.csv', tmp_path / 'nodes.csv'
+    data = read_graph(*files, like=classifier.columns, dtype=torch.float64)
+    assert classifier.predict(data)[0].tolist() == pytest.approx([0.67846, 0.18288, 0.13866], abs=1e-4)
+
+
+def test_own_split_column(run, nodes):
+    nodes.assign(part=['Train', 'train', 'valid', 'TEST', ''] * 48).to_csv('nodes.csv', index=False)
+    assert '48 test nodes' in run(f'train {FILES} --label topic --split-column part --epochs 2')
+
+
+def test_files_that_are_not_whole_models(run, nodes):
+    whole, path = VERSION_1.read_bytes(), Path('model.pt')
+    command = f'predict model.pt {FILES} --out out.csv'
+    flipped = whole.replace(b'noise', b'nois3')
+    for content in whole[:-99], flipped, b'', b'id,x\n':
+        path.write_bytes(content)
+        assert 'cut short or damaged' in run(command)
+    for foreign in {'weight': torch.ones(1)}, torch.nn.Linear(1, 1):
+        torch.save(foreign, path)
+        assert 'not a pyg_dagnn model' in run(command)
+    torch.save(torch.load(VERSION_1) | {'version': 2}, path)
+    assert 'version 2' in run(command)
+    assert 'Will not write' in run(f'predict {VERSION_1} {FILES} --out nodes.csv')
+
+
+def test_cora_as_first_published(run, data_root):
+    cora = data_root / 'cora-linqs'
+    files = f'--edges {cora}/cora.cites --nodes {cora}/cora.content'
+    assert run(f'train {files} --label -1 --save model.pt --json')['test_accuracy'] >= 0.85
+    assert run(f'predict model.pt {files} --out out.csv --json')['nodes'] == 2708
