@@ -65,12 +65,16 @@ def plot_embedding(
     classes = sorted(set(names) - {''})
     colours = require_matplotlib().colormaps['tab10' if len(classes) <= 10 else 'tab20']
     dots = [
-        ax.scatter(*points[names == name].T, s=size, color=colours(n % 20), linewidths=0)
+        ax.scatter(
+            *points[names == name].T, s=size, color=colours(n % 20), linewidths=0
+        )
         for n, name in enumerate(classes)
     ]
     if 0 < len(classes) <= MAX_LEGEND:
         texts = [name.replace('$', r'\$') for name in classes]  # no formulas
-        ax.legend(dots, texts, frameon=False, loc='center left', bbox_to_anchor=(1, 0.5))
+        ax.legend(
+            dots, texts, frameon=False, loc='center left', bbox_to_anchor=(1, 0.5)
+        )
     ax.set(xticks=[], yticks=[])
     return ax
 

@@ -15,7 +15,8 @@ from pyg_dagnn.data.vectors import SUFFIXES, check_format, write_vectors
 from pyg_dagnn.embedding import LINE, SDNE, DeepWalk, Node2Vec, Struc2Vec, score
 
 METHODS: dict[str, Any] = {
-    method.__name__.lower(): method for method in (DeepWalk, Node2Vec, LINE, Struc2Vec, SDNE)
+    method.__name__.lower(): method
+    for method in (DeepWalk, Node2Vec, LINE, Struc2Vec, SDNE)
 }
 
 
@@ -23,25 +24,48 @@ def add_arguments(parser: ArgumentParser) -> None:
     methods = parser.add_subparsers(dest='method', required=True)
     for name, method in METHODS.items():
         credit = method.__doc__.partition(')')[0] + ')'
-        command = methods.add_parser(name, help=credit, description=credit, allow_abbrev=False)
+        command = methods.add_parser(
+            name, help=credit, description=credit, allow_abbrev=False
+        )
         add = command.add_argument
-        add('--out', metavar='FILE', required=True, help=f'ends in {", ".join(SUFFIXES)}')
+        add(
+            '--out',
+            metavar='FILE',
+            required=True,
+            help=f'ends in {", ".join(SUFFIXES)}',
+        )
         add('--labels', metavar='FILE', help='rows of node and label: print F1 scores')
-        add('--share', type=float, default=0.5, help='of the labels to train on (default: 0.5)')
+        add(
+            '--share',
+            type=float,
+            default=0.5,
+            help='of the labels to train on (default: 0.5)',
+        )
         add('--plot', metavar='FILE', help='draw the vectors in two dimensions')
         add('--threads', type=inputs.at_least(1), help='1 repeats a result exactly')
         add('--json', action='store_true', help='print a summary as one JSON object')
         inputs.add_files(command, nodes=False, required=True)
         add = command.add_argument_group('settings').add_argument
         for spec in fields(method):
-            kind: Any = {'action': BooleanOptionalAction} if spec.type is bool else {'type': spec.type}
+            kind: Any = (
+                {'action': BooleanOptionalAction}
+                if spec.type is bool
+                else {'type': spec.type}
+            )
             text = f'{spec.metadata["help"]} (default: %(default)s)'
-            add(f'--{spec.name.replace("_", "-")}', default=spec.default, help=text, **kind)
+            add(
+                f'--{spec.name.replace("_", "-")}',
+                default=spec.default,
+                help=text,
+                **kind,
+            )
 
 
 def run(args: Namespace) -> None:
     method = METHODS[args.method]
-    embedding = method(**{spec.name: getattr(args, spec.name) for spec in fields(method)})
+    embedding = method(
+        **{spec.name: getattr(args, spec.name) for spec in fields(method)}
+    )
     if not 0 < args.share < 1:
         raise ValueError(f'--share must lie between 0 and 1, got {args.share}.')
     check_format(args.out)
@@ -60,14 +84,23 @@ def run(args: Namespace) -> None:
         labels, classes = read_labels(args.labels, data.node_ids, **dialect)
     vectors = embedding.fit(data).vectors
     write_vectors(args.out, data.node_ids, vectors.numpy())
-    inputs.say(args, f'Wrote {len(vectors):,} vectors of {args.dim} numbers to {args.out}')
+    inputs.say(
+        args, f'Wrote {len(vectors):,} vectors of {args.dim} numbers to {args.out}'
+    )
 
-    report = {'method': args.method, 'nodes': len(vectors), 'settings': asdict(embedding)}
+    report = {
+        'method': args.method,
+        'nodes': len(vectors),
+        'settings': asdict(embedding),
+    }
     names = None
     if labels is not None:
         f1 = score(vectors, labels, args.share, seed=args.seed)
         report |= {'micro_f1': f1.micro, 'macro_f1': f1.macro}
-        inputs.say(args, f'Micro-F1 {f1.micro:.3f}, Macro-F1 {f1.macro:.3f}, with {args.share:.0%} of the labels known')
+        inputs.say(
+            args,
+            f'Micro-F1 {f1.micro:.3f}, Macro-F1 {f1.macro:.3f}, with {args.share:.0%} of the labels known',
+        )
         has, first = (part.tolist() for part in labels.max(1))
         names = [classes[n] if found else None for found, n in zip(has, first)]
     if args.plot:

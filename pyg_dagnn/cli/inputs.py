@@ -17,7 +17,17 @@ from pyg_dagnn.data.table import brief
 from pyg_dagnn.training.classifier import Schema
 
 DIALECT = ('sep', 'decimal', 'comments', 'encoding')
-_READER = (*DIALECT, 'label', 'id', 'ignore', 'weight', 'directed', 'merge', 'edges_header', 'nodes_header')
+_READER = (
+    *DIALECT,
+    'label',
+    'id',
+    'ignore',
+    'weight',
+    'directed',
+    'merge',
+    'edges_header',
+    'nodes_header',
+)
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -34,16 +44,30 @@ def add_files(parser: ArgumentParser, nodes: bool, required: bool) -> Any:
         'your own graph', 'Columns go by name, or by position: 1 is first, -1 last.'
     )
     add, maybe = group.add_argument, BooleanOptionalAction
-    add('--edges', metavar='FILE', required=required, help='source, target and perhaps a weight')
+    add(
+        '--edges',
+        metavar='FILE',
+        required=required,
+        help='source, target and perhaps a weight',
+    )
     if nodes:
-        add('--nodes', metavar='FILE', required=required, help='an id and numeric features')
+        add(
+            '--nodes',
+            metavar='FILE',
+            required=required,
+            help='an id and numeric features',
+        )
         add('--id', metavar='COLUMN', help='the ids (default: the first column)')
         add('--nodes-header', action=maybe, help='whether the node table has a header')
     add('--edges-header', action=maybe, help='whether the edge list has a header')
     add('--directed', action=maybe, help='edges run from source to target only')
     add('--weight', metavar='COLUMN', help="the edges' weights, or none")
     add('--merge', choices=MERGES, help='what to do if an edge has several weights')
-    add('--sep', type=lambda text: '\t' if text in ('tab', r'\t') else text, help='the separator, or tab')
+    add(
+        '--sep',
+        type=lambda text: '\t' if text in ('tab', r'\t') else text,
+        help='the separator, or tab',
+    )
     add('--decimal', metavar='MARK', help='the decimal mark: . or ,')
     add('--comments', metavar='CHARS', help="what starts a comment (default: '#%%')")
     add('--encoding', help='(default: utf-8)')
@@ -53,12 +77,21 @@ def add_files(parser: ArgumentParser, nodes: bool, required: bool) -> Any:
 def add_labelled_graph(parser: ArgumentParser) -> None:
     add = parser.add_argument_group('a built-in graph').add_argument
     add('--dataset', metavar='NAME', help='digits (default), Cora, CiteSeer or PubMed')
-    add('--root', metavar='DIR', help="Planetoid's folder (default: $PYG_DAGNN_DATA, else the cache)")
+    add(
+        '--root',
+        metavar='DIR',
+        help="Planetoid's folder (default: $PYG_DAGNN_DATA, else the cache)",
+    )
     add('--split', choices=['public', 'random'], help='(default: public)')
     add = add_files(parser, nodes=True, required=False).add_argument
     add('--label', metavar='COLUMN', help='the classes; blank means unlabelled')
     add('--split-column', metavar='COLUMN', help='holds train, val or test')
-    add('--ignore', metavar='COLUMN', action='append', help='not a feature; may be repeated')
+    add(
+        '--ignore',
+        metavar='COLUMN',
+        action='append',
+        help='not a feature; may be repeated',
+    )
     parser.add_argument('--seed', type=at_least(0), default=0, help='(default: 0)')
 
 
@@ -67,11 +100,16 @@ def read_files(args: Namespace, **extra: Any) -> Data:
     options = {name: getattr(args, name, None) for name in _READER} | extra
     options = {name: value for name, value in options.items() if value is not None}
     # In float64, until scaling has removed large offsets such as those of timestamps.
-    data = read_graph(args.edges, getattr(args, 'nodes', None), dtype=torch.float64, **options)
+    data = read_graph(
+        args.edges, getattr(args, 'nodes', None), dtype=torch.float64, **options
+    )
     source, target = data.edge_index
     kind = 'directed' if options.get('directed') else 'undirected'
     edges = data.num_edges if options.get('directed') else int((source <= target).sum())
-    parts = [f'{data.num_nodes:,} nodes', f'{edges:,} {kind}{" weighted" * ("edge_weight" in data)} edges']
+    parts = [
+        f'{data.num_nodes:,} nodes',
+        f'{edges:,} {kind}{" weighted" * ("edge_weight" in data)} edges',
+    ]
     if 'x' in data:
         parts.append(f'{data.num_features:,} features')
     if 'y' in data:
@@ -92,7 +130,9 @@ class LabelledGraph:
             self.data = read_files(args, split=args.split_column)
             self.split_kind = 'stratified' if args.split_column is None else 'given'
             if 'y' not in self.data:
-                raise ValueError(f'Say which column of {args.nodes} holds the classes with --label.')
+                raise ValueError(
+                    f'Say which column of {args.nodes} holds the classes with --label.'
+                )
         self.schema = Schema.of(self.data, bool(args.directed))
         self.data.x = self.schema.scaled(self.data.x)
 
@@ -100,7 +140,9 @@ class LabelledGraph:
         if self.split_kind == 'public':
             return copy.copy(self.data)
         if self.split_kind == 'random':
-            return random_split(self.data, seed, **DIGITS_SPLIT if self.name == 'digits' else {})
+            return random_split(
+                self.data, seed, **DIGITS_SPLIT if self.name == 'digits' else {}
+            )
         return stratified_split(self.data, seed)
 
 
@@ -125,11 +167,15 @@ def device_of(name: str) -> torch.device:
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f'Cannot use device {name!r}: {str(error).splitlines()[0]}') from None
+        raise ValueError(
+            f'Cannot use device {name!r}: {str(error).splitlines()[0]}'
+        ) from None
     return torch.device(name)
 
 
 def say(args: Namespace, *lines: str) -> None:
     """Print for people: on rank 0 only, and never into the JSON."""
     if os.environ.get('RANK', '0') == '0':
-        print(*lines, sep='\n', file=sys.stderr if args.json else sys.stdout, flush=True)
+        print(
+            *lines, sep='\n', file=sys.stderr if args.json else sys.stdout, flush=True
+        )

@@ -34,6 +34,9 @@ def run(args: Namespace) -> None:
     Path(args.out).mkdir(parents=True, exist_ok=True)
     check_writable(Path(args.out) / 'shard')
     halos = save_shards(shards_of(args, args.parts), args.out)
-    inputs.say(args, f'Wrote {args.parts} shards to {args.out}. They exchange {sum(halos):,} rows a hop.')
+    inputs.say(
+        args,
+        f'Wrote {args.parts} shards to {args.out}. They exchange {sum(halos):,} rows a hop.',
+    )
     if args.json:
         print(json.dumps({'out': args.out, 'parts': args.parts, 'halo_rows': halos}))

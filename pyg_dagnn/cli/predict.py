@@ -31,7 +31,11 @@ def run(args: Namespace) -> None:
         header += [f'probability_{name}' for name in names]
     shown = len(header) - 3
     rows = (
-        [escape(node), escape(names[p.argmax()]), *(f'{v:.6f}' for v in (p.max(), *p[:shown]))]
+        [
+            escape(node),
+            escape(names[p.argmax()]),
+            *(f'{v:.6f}' for v in (p.max(), *p[:shown])),
+        ]
         for node, p in zip(data.node_ids, probabilities)
     )
     write_csv(args.out, header, rows)

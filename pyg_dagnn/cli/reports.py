@@ -39,11 +39,19 @@ def scores(model: torch.nn.Module, data: Data, result: FitResult, seed: int) -> 
 
 
 def print_training(
-    args: Namespace, report: Scores, runs: list[Scores], mlp: list[Scores], held_out: int
+    args: Namespace,
+    report: Scores,
+    runs: list[Scores],
+    mlp: list[Scores],
+    held_out: int,
 ) -> None:
     paper = PUBLISHED.get((args.model, report['dataset'], report['split']))
     if args.json:
-        report = report | _means(runs) | {'model': args.model, 'runs': len(runs), 'each_run': runs}
+        report = (
+            report
+            | _means(runs)
+            | {'model': args.model, 'runs': len(runs), 'each_run': runs}
+        )
         if mlp:
             report['mlp'] = _means(mlp)
         if paper:
@@ -68,7 +76,11 @@ def print_training(
 
 
 def _means(runs: list[Scores]) -> Scores:
-    names = [name for name in ('test_accuracy', 'val_accuracy', 'macro_f1') if name in runs[0]]
+    names = [
+        name
+        for name in ('test_accuracy', 'val_accuracy', 'macro_f1')
+        if name in runs[0]
+    ]
     means = {name: fmean(run[name] for run in runs) for name in names}
     return means | {'test_std': pstdev(run['test_accuracy'] for run in runs)}
 
@@ -80,7 +92,9 @@ def _spread(runs: list[Scores], name: str) -> str:
 
 def check_picture(path: str) -> None:
     if Path(path).suffix.lower() not in PICTURES:
-        raise ValueError(f'--plot needs a file that ends in one of {", ".join(PICTURES)}.')
+        raise ValueError(
+            f'--plot needs a file that ends in one of {", ".join(PICTURES)}.'
+        )
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -95,7 +109,9 @@ def save_figure(path: str, figure: Any) -> None:
 
 
 @torch.no_grad()
-def plot_run(path: str, model: torch.nn.Module, result: FitResult, data: Data | None) -> None:
+def plot_run(
+    path: str, model: torch.nn.Module, result: FitResult, data: Data | None
+) -> None:
     gates = None
     if isinstance(model, DAGNN) and data is not None:
         logits = model.transform(data.x)

@@ -23,7 +23,9 @@ _CONSISTENCY_FLAGS = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group('settings', "The defaults are the paper's for the data set.")
+    group = parser.add_argument_group(
+        'settings', "The defaults are the paper's for the data set."
+    )
     for name, (kind, text) in _FLAGS.items():
         group.add_argument(f'--{name.replace("_", "-")}', type=kind, help=text)
     group = parser.add_argument_group('consistency training')

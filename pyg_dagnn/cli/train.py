@@ -20,7 +20,12 @@ from pyg_dagnn.training.presets import MODELS, Recipe, preset
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add('--model', choices=MODELS, default='dagnn', help='(default: dagnn)')
-    add('--runs', type=inputs.at_least(1), default=1, help='with seeds from --seed upwards')
+    add(
+        '--runs',
+        type=inputs.at_least(1),
+        default=1,
+        help='with seeds from --seed upwards',
+    )
     add('--device', default='cpu', help='such as cpu (default) or cuda')
     add('--save', metavar='FILE', help='save the run with the best validation accuracy')
     add('--plot', metavar='FILE', help="draw that run's training curves and gates")
@@ -30,7 +35,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group('under torchrun').add_argument
     add('--shards', metavar='DIR', help='train on what `pyg-dagnn partition` wrote')
     add('--checkpoint', metavar='FILE', help='save progress here, and resume from it')
-    add('--timeout', metavar='SECONDS', type=inputs.at_least(1), help='wait this long for a silent rank (default: 120)')
+    add(
+        '--timeout',
+        metavar='SECONDS',
+        type=inputs.at_least(1),
+        help='wait this long for a silent rank (default: 120)',
+    )
 
 
 def run(args: Namespace) -> None:
@@ -50,7 +60,11 @@ def run(args: Namespace) -> None:
 
     recipe = settings.recipe(args, inputs.graph_name(args))
     device, graph = inputs.device_of(args.device), inputs.LabelledGraph(args)
-    rival = preset(graph.name, 'mlp') if graph.name in ('files', 'digits') and args.model != 'mlp' else None
+    rival = (
+        preset(graph.name, 'mlp')
+        if graph.name in ('files', 'digits') and args.model != 'mlp'
+        else None
+    )
     runs, rival_runs, best = [], [], None
     for seed in range(args.seed, args.seed + args.runs):
         data = graph.split(seed).to(device)
@@ -67,7 +81,11 @@ def run(args: Namespace) -> None:
         Classifier(best[0], recipe, graph.schema).save(args.save)
     if args.plot:
         reports.plot_run(args.plot, *best, data)
-    report = {'dataset': graph.name, 'split': graph.split_kind, 'settings': asdict(recipe)}
+    report = {
+        'dataset': graph.name,
+        'split': graph.split_kind,
+        'settings': asdict(recipe),
+    }
     reports.print_training(args, report, runs, rival_runs, int(data.test_mask.sum()))
 
 

@@ -21,13 +21,17 @@ TIMEOUT = 120
 
 def run(args: Namespace) -> None:
     if args.model != 'dagnn' or args.runs != 1 or args.consistency:
-        raise ValueError('Sharded training makes one run of dagnn, without consistency.')
+        raise ValueError(
+            'Sharded training makes one run of dagnn, without consistency.'
+        )
     rank, ranks = int(os.environ.get('RANK', 0)), int(os.environ.get('WORLD_SIZE', 1))
     local = f'cuda:{os.environ.get("LOCAL_RANK", 0)}'
     device = inputs.device_of(local if args.device == 'cuda' else args.device)
     shard = None
     if args.shards:
-        inputs.refuse(args, ('dataset', 'edges', 'nodes', 'split'), 'does not go with --shards')
+        inputs.refuse(
+            args, ('dataset', 'edges', 'nodes', 'split'), 'does not go with --shards'
+        )
         inputs.graph_name(args)
         shard = load_shard(args.shards, rank, ranks)
 
@@ -46,7 +50,9 @@ def run(args: Namespace) -> None:
         if not isinstance(error, dist.DistError) and 'gloo' not in str(error).lower():
             raise
         again = ' Run the command again to resume.' if args.checkpoint else ''
-        raise OSError(f'Rank {rank} lost contact with another rank.{again} ({error})') from None
+        raise OSError(
+            f'Rank {rank} lost contact with another rank.{again} ({error})'
+        ) from None
     finally:
         if dist.is_initialized():
             dist.destroy_process_group()
@@ -68,7 +74,9 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
     torch.manual_seed(args.seed)
     model = cast(DAGNN, recipe.build(shard.x.size(1), shard.classes).to(device))
     hidden = None if leader else True
-    with tqdm(total=recipe.config.epochs, unit='epoch', disable=hidden, leave=False) as bar:
+    with tqdm(
+        total=recipe.config.epochs, unit='epoch', disable=hidden, leave=False
+    ) as bar:
         result = fit_shard(
             model,
             shard,
@@ -83,6 +91,12 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
         Classifier(model, recipe, Schema.from_dict(about['schema'])).save(args.save)
     if args.plot:
         reports.plot_run(args.plot, model, result, None)
-    report = {'dataset': about['dataset'], 'split': about['split'], 'ranks': shard.ranks}
+    report = {
+        'dataset': about['dataset'],
+        'split': about['split'],
+        'ranks': shard.ranks,
+    }
     runs = [reports.summary(result, args.seed)]
-    reports.print_training(args, report | {'settings': asdict(recipe)}, runs, [], about['test_nodes'])
+    reports.print_training(
+        args, report | {'settings': asdict(recipe)}, runs, [], about['test_nodes']
+    )

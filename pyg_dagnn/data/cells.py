@@ -16,7 +16,9 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def numbers(table: Table, chunk: Chunk, columns: Sequence[int], advice: str = '') -> np.ndarray:
+def numbers(
+    table: Table, chunk: Chunk, columns: Sequence[int], advice: str = ''
+) -> np.ndarray:
     """The columns in float64, or an error at the first cell that is not a number."""
     cells = chunk.cells[:, columns]
 
@@ -29,7 +31,9 @@ def numbers(table: Table, chunk: Chunk, columns: Sequence[int], advice: str = ''
         table.decimal, doubt = _decimal_mark(text, table.sep)
         if doubt is not None:
             at = text.count('\n', 0, doubt)
-            fail(at, f'{cells.flat[at]!r} is ambiguous. Pass --decimal . or --decimal ,')
+            fail(
+                at, f'{cells.flat[at]!r} is ambiguous. Pass --decimal . or --decimal ,'
+            )
 
     mark = table.decimal or '.'
     other = ',' if mark == '.' else '.'
@@ -38,8 +42,16 @@ def numbers(table: Table, chunk: Chunk, columns: Sequence[int], advice: str = ''
     if other in text:
         at = text.count('\n', 0, text.index(other))
         if is_number(cells.flat[at].strip()):
-            fail(at, f'{cells.flat[at]!r} does not fit the decimal mark {mark!r}. Pass --decimal.')
-    texts = text.replace(mark, '.').replace('\N{MINUS SIGN}', '-').replace('_', '?').split('\n')
+            fail(
+                at,
+                f'{cells.flat[at]!r} does not fit the decimal mark {mark!r}. Pass --decimal.',
+            )
+    texts = (
+        text.replace(mark, '.')
+        .replace('\N{MINUS SIGN}', '-')
+        .replace('_', '?')
+        .split('\n')
+    )
     try:
         values = np.array(texts, np.float64)
     except ValueError:
@@ -54,7 +66,11 @@ def numbers(table: Table, chunk: Chunk, columns: Sequence[int], advice: str = ''
 def _decimal_mark(text: str, sep: str) -> tuple[str | None, int | None]:
     """The mark that the numbers show, and the place of one that could be either."""
     usual = ',' if sep == ';' else '.'
-    marked = {m: re.search(rf'(?m)^[ +-]*\d*\{m}\d+([eE][-+]?\d+)? *$', text) for m in '.,' if m in text}
+    marked = {
+        m: re.search(rf'(?m)^[ +-]*\d*\{m}\d+([eE][-+]?\d+)? *$', text)
+        for m in '.,'
+        if m in text
+    }
     if marked.get(usual):
         return usual, None
     other = '.' if usual == ',' else ','

@@ -9,9 +9,39 @@ from pyg_dagnn.data.cells import is_number, numbers
 from pyg_dagnn.data.node_table import Key, id_order
 from pyg_dagnn.data.table import COMMENT_HINT, Table
 
-SOURCES = ('source', 'src', 'from', 'source_id', 'node1', 'node_1', 'id1', 'id_1', 'citing')
-TARGETS = ('target', 'dst', 'to', 'target_id', 'node2', 'node_2', 'id2', 'id_2', 'cited', 'destination')
-WEIGHTS = ('weight', 'weights', 'w', 'value', 'count', 'score', 'strength', 'similarity')
+SOURCES = (
+    'source',
+    'src',
+    'from',
+    'source_id',
+    'node1',
+    'node_1',
+    'id1',
+    'id_1',
+    'citing',
+)
+TARGETS = (
+    'target',
+    'dst',
+    'to',
+    'target_id',
+    'node2',
+    'node_2',
+    'id2',
+    'id_2',
+    'cited',
+    'destination',
+)
+WEIGHTS = (
+    'weight',
+    'weights',
+    'w',
+    'value',
+    'count',
+    'score',
+    'strength',
+    'similarity',
+)
 MERGES = ('sum', 'mean', 'max')
 
 
@@ -33,12 +63,21 @@ def find_header(table: Table, header: bool | None, ids: pd.Index | None) -> list
 
     def is_edge(n: int, row: list[str]) -> bool | None:
         """None if nothing shows either way."""
-        if len(row) > table.width or weighted and len(row) > 2 and not is_number(row[2]):
+        if (
+            len(row) > table.width
+            or weighted
+            and len(row) > 2
+            and not is_number(row[2])
+        ):
             return False
         if ids is not None:
             return any(cell in ids for cell in row[:2]) or all(map(is_number, row))
         if numeric_ids or weighted:
-            return is_number(row[2]) if weighted and len(row) > 2 else all(map(is_number, row[:2]))
+            return (
+                is_number(row[2])
+                if weighted and len(row) > 2
+                else all(map(is_number, row[:2]))
+            )
         return _recurs(table, n, row[:2]) or None
 
     if header is not False:
@@ -56,7 +95,11 @@ def find_header(table: Table, header: bool | None, ids: pd.Index | None) -> list
                 table.lines[n],
             )
         if verdict is not False:
-            return table.begin(n, bool(header)) if above is None else _begin_above(table, above, header)
+            return (
+                table.begin(n, bool(header))
+                if above is None
+                else _begin_above(table, above, header)
+            )
         if len(row) == table.width:
             above = n
     return table.begin(full[0][0] if full else 0, bool(header))
@@ -71,10 +114,14 @@ def _begin_above(table: Table, row: int, header: bool | None) -> list[str]:
 
 def _recurs(table: Table, row: int, cells: list[str]) -> bool:
     """Whether a later row names one of these nodes."""
-    later = (chunk.cells[chunk.lines > table.lines[row], :2] for chunk in table.chunks())
+    later = (
+        chunk.cells[chunk.lines > table.lines[row], :2] for chunk in table.chunks()
+    )
     if any(cell in other[:2] for other in table.sample[row + 1 :] for cell in cells):
         return True
-    return len(cells) == table.width and any((ends == c).any() for ends in later for c in cells)
+    return len(cells) == table.width and any(
+        (ends == c).any() for ends in later for c in cells
+    )
 
 
 def read_rows(table: Table, ids: pd.Index | None, weight: Key | None) -> EdgeRows:
@@ -109,13 +156,20 @@ def read_rows(table: Table, ids: pd.Index | None, weight: Key | None) -> EdgeRow
     if ids is None:
         order = id_order(known.to_numpy())
         known, index = known[order], order.argsort().astype(np.int32)[index]
-    return EdgeRows(known, index, np.concatenate(weights) if weights else None, np.concatenate(lines))
+    return EdgeRows(
+        known,
+        index,
+        np.concatenate(weights) if weights else None,
+        np.concatenate(lines),
+    )
 
 
 def _unknown(name: str) -> str:
     if not name:
         return 'the id is empty.'
-    return f'node {name!r} is not in the node table.' + (COMMENT_HINT if name[0] in '#%' else '')
+    return f'node {name!r} is not in the node table.' + (
+        COMMENT_HINT if name[0] in '#%' else ''
+    )
 
 
 def _columns(table: Table, weight: Key | None) -> tuple[list[int], int | None]:
@@ -129,8 +183,13 @@ def _columns(table: Table, weight: Key | None) -> tuple[list[int], int | None]:
     if table.header is None and len(others) == 1:
         return ends, 2
     for column in others:
-        if all(column < len(row) and is_number(row[column]) for row in table.sample[table.start :]):
-            problem = 'is this the weight? Pass --weight with its column, or --weight none.'
+        if all(
+            column < len(row) and is_number(row[column])
+            for row in table.sample[table.start :]
+        ):
+            problem = (
+                'is this the weight? Pass --weight with its column, or --weight none.'
+            )
             table.fail(problem, table.lines[table.start], column)
     return ends, None
 
@@ -156,7 +215,9 @@ def merge_rows(
                 rows.lines[order[at + 1]],
             )
         starts = np.flatnonzero(first)
-        weight = (np.add if merge in ('sum', 'mean') else np.maximum).reduceat(weight, starts)
+        weight = (np.add if merge in ('sum', 'mean') else np.maximum).reduceat(
+            weight, starts
+        )
         if merge == 'mean':
             weight /= np.diff(starts, append=len(keys))
         keys = keys[starts]
@@ -177,4 +238,8 @@ def merge_rows(
             keys, weight = keys[order], np.concatenate([weight, weight[back]])[order]
     index = np.empty((2, len(keys)), np.int64)
     np.divmod(keys, size, out=(index[0], index[1]))
-    return index, weight, [note.format(count) for note, count in counts.items() if count]
+    return (
+        index,
+        weight,
+        [note.format(count) for note, count in counts.items() if count],
+    )

@@ -61,12 +61,20 @@ def read_graph(
     """
     if merge not in (None, *edge_list.MERGES):
         raise ValueError(f'merge must be one of {edge_list.MERGES}, got {merge!r}.')
-    style = Dialect(**{key: value for key, value in dialect.items() if value is not None})
+    style = Dialect(
+        **{key: value for key, value in dialect.items() if value is not None}
+    )
     data, ids, notes, tables = Data(), None, [], [Table(edges, style)]
 
     if nodes is not None:
         tables.append(table := Table(nodes, style))
-        names = [label, id, split, *ignore, *(like.names if like and like.header else ())]
+        names = [
+            label,
+            id,
+            split,
+            *ignore,
+            *(like.names if like and like.header else ()),
+        ]
         notes += node_table.find_header(table, nodes_header, names)
         if like is None:
             columns = node_table.choose_columns(table, id, label, split, ignore)
@@ -81,19 +89,27 @@ def read_graph(
     if weights is not None:
         data.edge_weight = torch.from_numpy(weights)
     data.node_ids = rows.ids.tolist()
-    notes += [f'skipped {t.comments:,} comment lines of {t.path.name}' for t in tables if t.comments]
+    notes += [
+        f'skipped {t.comments:,} comment lines of {t.path.name}'
+        for t in tables
+        if t.comments
+    ]
     data.notes = notes + changes
     return data
 
 
-def _add_nodes(data: Data, table: Table, columns: Columns, dtype: torch.dtype) -> pd.Index:
+def _add_nodes(
+    data: Data, table: Table, columns: Columns, dtype: torch.dtype
+) -> pd.Index:
     wide = np.dtype(np.float64 if dtype == torch.float64 else np.float32)
     nodes = node_table.read_nodes(table, columns, wide)
     data.x = torch.from_numpy(np.ascontiguousarray(nodes.x)).to(dtype)
     data.columns, data.feature_names = columns, columns.feature_names
     if nodes.labels is not None:
         data.class_names = sorted(set(nodes.labels) - {''})
-        y = pd.Index(data.class_names, object).get_indexer(pd.Index(nodes.labels, object))
+        y = pd.Index(data.class_names, object).get_indexer(
+            pd.Index(nodes.labels, object)
+        )
         data.y = torch.from_numpy(y).long()
     if nodes.split is not None:
         for code, name in enumerate(('train', 'val', 'test'), 1):
@@ -112,7 +128,11 @@ def read_labels(
     ids = pd.Index(node_ids, object)
     first = next((n for n, row in table.top() if row and row[0] in ids), 0)
     above = table.sample[first - 1] if first else ['']
-    if len(above) > 1 and (is_number(above[0]) or above[0].casefold() not in ID_NAMES and any(row[1:2] == above[1:2] for row in table.sample[first:])):
+    if len(above) > 1 and (
+        is_number(above[0])
+        or above[0].casefold() not in ID_NAMES
+        and any(row[1:2] == above[1:2] for row in table.sample[first:])
+    ):
         first -= 1  # no header, but a row whose node is unknown
     table.begin(first, False)
     if table.width != 2:
@@ -120,10 +140,14 @@ def read_labels(
 
     nodes, labels = [], []
     for chunk in table.chunks():
-        names, found = (texts[codes] for codes, texts in (table.text(chunk, c) for c in (0, 1)))
+        names, found = (
+            texts[codes] for codes, texts in (table.text(chunk, c) for c in (0, 1))
+        )
         node = ids.get_indexer(pd.Index(names, object))
         for row in np.flatnonzero((node < 0) & (found != ''))[:1]:
-            table.fail(f'node {names[row]!r} is not in the edge list.', chunk.lines[row], 0)
+            table.fail(
+                f'node {names[row]!r} is not in the edge list.', chunk.lines[row], 0
+            )
         nodes.append(node[found != ''])
         labels.append(found[found != ''])
     codes, classes = pd.factorize(np.concatenate(labels), sort=True)

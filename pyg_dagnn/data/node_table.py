@@ -47,16 +47,25 @@ def id_order(ids: np.ndarray) -> np.ndarray:
     return order[np.argsort([len(text) for text in ids[order]], kind='stable')]
 
 
-def find_header(table: Table, header: bool | None, names: Sequence[Key | None]) -> list[str]:
+def find_header(
+    table: Table, header: bool | None, names: Sequence[Key | None]
+) -> list[str]:
     """Skip any title, and tell a header from a first node."""
     body = table.sample[len(table.sample) // 2 :]
     numeric = [
         column
         for column in range(1, table.width)
-        if sum(is_number(row[column]) for row in body if column < len(row)) > len(body) / 2
+        if sum(is_number(row[column]) for row in body if column < len(row))
+        > len(body) / 2
     ]
-    words = {str(name).casefold() for name in names if name and not is_number(str(name))}
-    full = [(n, row) for n, row in table.top() if len(row) >= table.width - 1 and len(row) > 1]
+    words = {
+        str(name).casefold() for name in names if name and not is_number(str(name))
+    }
+    full = [
+        (n, row)
+        for n, row in table.top()
+        if len(row) >= table.width - 1 and len(row) > 1
+    ]
     if header is not False:
         for n, row in full:
             cells = [cell.casefold() for cell in row]
@@ -73,10 +82,16 @@ def find_header(table: Table, header: bool | None, names: Sequence[Key | None]) 
 
 
 def choose_columns(
-    table: Table, id: Key | None, label: Key | None, split: Key | None, ignore: Sequence[Key]
+    table: Table,
+    id: Key | None,
+    label: Key | None,
+    split: Key | None,
+    ignore: Sequence[Key],
 ) -> Columns:
     id_column = 0 if id is None else table.column(id, '--id')
-    answer = table.named(LABEL_NAMES) if label is None else table.column(label, '--label')
+    answer = (
+        table.named(LABEL_NAMES) if label is None else table.column(label, '--label')
+    )
     answers = [] if answer is None else [answer]
     if split is not None:
         if not answers:
@@ -113,10 +128,15 @@ def match_columns(table: Table, trained: Columns, id: Key | None) -> Columns:
                 f'{table.width} columns, but the model was trained on {len(trained.names)}. '
                 'Without a header on both tables, columns are matched by position.'
             )
-        features, id_column = [kept.index(c) for c in trained.features], kept.index(trained.id)
+        features, id_column = (
+            [kept.index(c) for c in trained.features],
+            kept.index(trained.id),
+        )
     if id is not None:
         id_column = table.column(id, '--id')
-    return Columns(table.header or [''] * table.width, bool(table.header), id_column, features, [])
+    return Columns(
+        table.header or [''] * table.width, bool(table.header), id_column, features, []
+    )
 
 
 def read_nodes(table: Table, columns: Columns, dtype: np.dtype) -> Nodes:
@@ -135,25 +155,35 @@ def read_nodes(table: Table, columns: Columns, dtype: np.dtype) -> Nodes:
         table.fail('the id is empty.', lines[row], columns.id)
     for row in np.flatnonzero(pd.Index(ids, object).duplicated())[:1]:
         first = lines[np.argmax(ids == ids[row])]
-        table.fail(f'the id {ids[row]!r} is also on line {first}.', lines[row], columns.id)
+        table.fail(
+            f'the id {ids[row]!r} is also on line {first}.', lines[row], columns.id
+        )
 
     order, labels, split = id_order(ids), None, None
     if answers:
         labels, classes = answers[0][order], set(answers[0]) - {''}
         if len(classes) < 2:
-            found = f'every label is {min(classes)!r}' if classes else 'no node has a label'
+            found = (
+                f'every label is {min(classes)!r}' if classes else 'no node has a label'
+            )
             line = lines[np.argmax(answers[0] != '')]
-            table.fail(f'{found}, but two classes are needed.', line, columns.answers[0])
+            table.fail(
+                f'{found}, but two classes are needed.', line, columns.answers[0]
+            )
     if len(answers) > 1:
         split = np.array([SPLITS.get(text.casefold(), -1) for text in answers[1]])
         for row in np.flatnonzero(split < 0)[:1]:
             problem = f'{answers[1][row]!r} is not train, val, test or blank.'
             table.fail(problem, lines[row], columns.answers[1])
         split = split[order]
-    return Nodes(pd.Index(ids[order], object), np.concatenate(blocks)[order], labels, split)
+    return Nodes(
+        pd.Index(ids[order], object), np.concatenate(blocks)[order], labels, split
+    )
 
 
 def _check_names(table: Table) -> None:
     folded = pd.Index([name.casefold() for name in table.header or ()], object)
     for column in np.flatnonzero(folded.duplicated())[:1]:
-        table.fail('another column has this name.', table.lines[table.start - 1], column)
+        table.fail(
+            'another column has this name.', table.lines[table.start - 1], column
+        )

@@ -41,7 +41,9 @@ def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:
     if path.is_dir():
         raise OSError(f'Cannot write {path}: it is a folder.')
     if any(other and Path(other).resolve() == path.resolve() for other in inputs):
-        raise OSError(f'Will not write {path}: the command also uses it for something else.')
+        raise OSError(
+            f'Will not write {path}: the command also uses it for something else.'
+        )
     if path.exists() and not os.access(path, os.W_OK):
         raise OSError(f'Cannot write {path}: it is read-only.')
     try:
@@ -51,7 +53,12 @@ def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:
         raise OSError(f'Cannot write {path}: {error.strerror}.') from None
 
 
-def write_csv(path: File, header: Sequence[str], rows: Iterable[Sequence[object]], quote: bool = False) -> None:
+def write_csv(
+    path: File,
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    quote: bool = False,
+) -> None:
     """`quote` protects ids that a reader would take for comments."""
     quoting = csv.QUOTE_ALL if quote else csv.QUOTE_MINIMAL
     with atomic(path) as draft, draft.open('w', encoding='utf-8', newline='') as file:

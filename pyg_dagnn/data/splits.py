@@ -48,7 +48,11 @@ def stratified_split(data: Data, seed: int) -> Data:
         turn = ((counts == 2).cumsum(0) % 2)[y]
         val, test = val.where(size != 2, turn), test.where(size != 2, 1 - turn)
     held = val if given else val + test
-    test_nodes = data.test_mask.nonzero()[:, 0] if given else order[(val <= rank) & (rank < held)]
+    test_nodes = (
+        data.test_mask.nonzero()[:, 0]
+        if given
+        else order[(val <= rank) & (rank < held)]
+    )
     parts = order[rank >= held], order[rank < val], test_nodes
     if not all(len(part) for part in parts):
         raise ValueError(

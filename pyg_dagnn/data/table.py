@@ -24,7 +24,9 @@ SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 SEPARATORS = ('\t', ';', ',', ' ')  # a comma or a space may be part of a cell
 _DIGITS = re.compile(r'[\t;, ]-?\d+([.,]\d+)?[\t;,]')  # a number among other cells
-COMMENT_HINT = " Lines that start with # or % are comments, unless you pass --comments ''."
+COMMENT_HINT = (
+    " Lines that start with # or % are comments, unless you pass --comments ''."
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Dialect:
         if self.sep is not None and len(self.sep) != 1:
             raise ValueError(f'The separator must be one character, got {self.sep!r}.')
         if self.decimal not in (None, '.', ','):
-            raise ValueError(f"The decimal mark must be '.' or ',', got {self.decimal!r}.")
+            raise ValueError(
+                f"The decimal mark must be '.' or ',', got {self.decimal!r}."
+            )
         try:
             ''.encode(self.encoding)
         except LookupError:
@@ -77,10 +81,15 @@ class Table:
         if self.start >= len(self.sample):
             self.fail('a header but no rows.')
         self.width = max(map(len, self.sample[row : self.start + 1]))
-        self.width = max(self.width if header else 0, _usual_width(self.sample[self.start :]))
+        self.width = max(
+            self.width if header else 0, _usual_width(self.sample[self.start :])
+        )
         if header:
             self.header = (self.sample[row] + [''] * self.width)[: self.width]
-        return [f'skipped the title on line {line} of {self.path.name}' for line in self.lines[:row]]
+        return [
+            f'skipped the title on line {line} of {self.path.name}'
+            for line in self.lines[:row]
+        ]
 
     def top(self) -> Iterator[tuple[int, list[str]]]:
         """The rows among which the table begins."""
@@ -92,7 +101,9 @@ class Table:
             return found
         if re.fullmatch(r'-?\d+', str(key)) and 1 <= abs(int(key)) <= self.width:
             return int(key) - 1 if int(key) > 0 else self.width + int(key)
-        names = f'columns: {brief(self.header)}' if self.header else 'no header was found'
+        names = (
+            f'columns: {brief(self.header)}' if self.header else 'no header was found'
+        )
         self.fail(
             f'no column {key!r} ({names}). Give {flag} a name, or a position from 1 '
             f'to {self.width}, or -1 for the last.'
@@ -119,10 +130,16 @@ class Table:
         codes, texts = pd.factorize(chunk.cells[:, column])
         return codes, np.array([unescape(text.strip()) for text in texts], object)
 
-    def fail(self, problem: str, line: int | None = None, column: int | None = None) -> NoReturn:
+    def fail(
+        self, problem: str, line: int | None = None, column: int | None = None
+    ) -> NoReturn:
         place = str(self.path) + (f', line {line}' if line else '')
         if column is not None:
-            name = f' ({self.header[column]})' if self.header and self.header[column] else ''
+            name = (
+                f' ({self.header[column]})'
+                if self.header and self.header[column]
+                else ''
+            )
             place += f', column {column + 1}{name}'
         raise ValueError(f'{place}: {problem}')
 
@@ -130,7 +147,9 @@ class Table:
         try:
             # The first row fixes the width; one spare column takes trailing separators.
             cells = pd.read_csv(
-                io.StringIO(self.sep.join('_' * (self.width + 1)) + '\n' + ''.join(texts)),
+                io.StringIO(
+                    self.sep.join('_' * (self.width + 1)) + '\n' + ''.join(texts)
+                ),
                 sep=r'\s+' if self.sep == ' ' else self.sep,
                 header=None,
                 dtype=object,
@@ -224,5 +243,9 @@ def _fit(texts: Sequence[str], sep: str) -> float:
     rows, top = _split(texts, sep), min(len(texts) // 2, MAX_TITLE_ROWS)
     usual = _usual_width(rows[top:])
     fits = [len(row) > 1 and 0 <= usual - len(row) <= 1 for row in rows[top:]]
-    fits += [len(row) == usual > 1 for row, text in zip(rows[:top], texts) if _DIGITS.search(text)]
+    fits += [
+        len(row) == usual > 1
+        for row, text in zip(rows[:top], texts)
+        if _DIGITS.search(text)
+    ]
     return sum(fits) / len(fits)

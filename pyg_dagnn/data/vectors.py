@@ -38,4 +38,6 @@ def write_vectors(path: File, ids: Sequence[str], vectors: np.ndarray) -> None:
             np.savez(file, ids=np.array(ids), vectors=vectors)
         else:
             file.write(f'{len(ids)} {dim}\n'.encode())
-            file.writelines(f'{name} {text}\n'.encode() for name, text in zip(ids, texts))
+            file.writelines(
+                f'{name} {text}\n'.encode() for name, text in zip(ids, texts)
+            )

@@ -30,7 +30,9 @@ class ShardedDAGNN(Module):
             out = torch.addcmul(out, prop.proj(hop).sigmoid(), hop)
         return out
 
-    def exchange(self, inbox: Tensor, outbox: Tensor, receive: list[int], send: list[int]) -> None:
+    def exchange(
+        self, inbox: Tensor, outbox: Tensor, receive: list[int], send: list[int]
+    ) -> None:
         dist.all_to_all_single(inbox, outbox, receive, send)
         self.bytes_sent += outbox.nbytes
 
@@ -53,5 +55,7 @@ class _WithHalo(torch.autograd.Function):
         """The halo's gradients go back the way its rows came."""
         net, shard, rows = ctx.net, ctx.net.shard, ctx.net.matrix.shape[0]
         inbox = grad.new_empty(len(net.send), grad.size(1))
-        net.exchange(inbox, grad[rows:].contiguous(), shard.send_counts, shard.receive_counts)
+        net.exchange(
+            inbox, grad[rows:].contiguous(), shard.send_counts, shard.receive_counts
+        )
         return grad[:rows].index_add(0, net.send, inbox), None

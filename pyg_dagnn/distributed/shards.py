@@ -52,7 +52,9 @@ class Shard:
         return CSR(*arrays, cols=len(self.nodes) + sum(self.receive_counts))
 
 
-def partition(data: Data, ranks: int, about: dict[str, Any] | None = None) -> Iterator[Shard]:
+def partition(
+    data: Data, ranks: int, about: dict[str, Any] | None = None
+) -> Iterator[Shard]:
     """Each rank's shard in turn.
 
     Nodes are put in reverse Cuthill-McKee order, which keeps neighbours close, and
@@ -63,7 +65,9 @@ def partition(data: Data, ranks: int, about: dict[str, Any] | None = None) -> It
         raise ValueError(f'Cannot cut {n} nodes into {ranks} shards.')
     edges = read_edges(data.edge_index, data.edge_weight, n)
     whole = Graph(edges, normalize=True, fill=1.0).matrix(data.x.dtype, data.x.device)
-    A = csr_array((whole.value.numpy(), whole.col.numpy(), whole.rowptr.numpy()), (n, n))
+    A = csr_array(
+        (whole.value.numpy(), whole.col.numpy(), whole.rowptr.numpy()), (n, n)
+    )
     order = reverse_cuthill_mckee(A).astype(np.int64)
     A, position = A[order], order.argsort()
     work = np.cumsum(np.diff(A.indptr) + ROW_COST)
@@ -119,7 +123,10 @@ def load_shard(folder: File, rank: int, ranks: int) -> Shard:
     """Read this rank's file, and no other."""
     path = _path(folder, rank, ranks)
     if not path.exists():
-        cuts = {file.stem.rpartition('-')[2] for file in Path(folder).glob('shard-*-of-*.pt')}
+        cuts = {
+            file.stem.rpartition('-')[2]
+            for file in Path(folder).glob('shard-*-of-*.pt')
+        }
         if cuts and str(ranks) not in cuts:
             raise ValueError(
                 f'{folder} holds shards for {" or ".join(sorted(cuts))} ranks, but the job '
@@ -131,7 +138,11 @@ def load_shard(folder: File, rank: int, ranks: int) -> Shard:
         raise ValueError(f'{path} holds shard {shard.rank} of {shard.ranks}.')
     check_range(shard.col, len(shard.nodes) + sum(shard.receive_counts))
     rowptr = shard.rowptr
-    if rowptr[0] != 0 or (rowptr.diff() < 0).any() or not rowptr[-1] == len(shard.col) == len(shard.value):
+    if (
+        rowptr[0] != 0
+        or (rowptr.diff() < 0).any()
+        or not rowptr[-1] == len(shard.col) == len(shard.value)
+    ):
         raise ValueError(f'{path} is damaged: its rows do not match its entries.')
     return shard
 

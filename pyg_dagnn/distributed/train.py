@@ -34,7 +34,10 @@ class ShardTask:
         device = model.lin1.weight.device
         low = torch.tensor([shard.graph_id, -shard.graph_id], device=device)
         dist.all_reduce(low, dist.ReduceOp.MIN)
-        if low.sum() != 0 or (shard.rank, shard.ranks) != (dist.get_rank(), dist.get_world_size()):
+        if low.sum() != 0 or (shard.rank, shard.ranks) != (
+            dist.get_rank(),
+            dist.get_world_size(),
+        ):
             raise ValueError('The ranks do not hold one shard each of the same graph.')
         x = shard.x.to(device)
         self.x = compressed(x) if is_worth_compressing(x) else x
@@ -52,7 +55,10 @@ class ShardTask:
         self.net.train()
         train = self.masks[0]
         logits = self.parallel(self.x)
-        loss = cross_entropy(logits[train], self.y[train], reduction='sum') / self.counts[0]
+        loss = (
+            cross_entropy(logits[train], self.y[train], reduction='sum')
+            / self.counts[0]
+        )
         (loss * dist.get_world_size()).backward()  # the ranks' gradients get averaged
         return loss.detach()
 
@@ -62,7 +68,12 @@ class ShardTask:
         logits = self.net.eval()(self.x)
         right = logits.argmax(1) == self.y
         loss = cross_entropy(logits[val], self.y[val], reduction='sum')
-        sums = torch.stack([t.double() for t in (train_loss, loss, right[val].sum(), right[test].sum())])
+        sums = torch.stack(
+            [
+                t.double()
+                for t in (train_loss, loss, right[val].sum(), right[test].sum())
+            ]
+        )
         dist.all_reduce(sums)
         sizes = (1, self.counts[1], self.counts[1], self.counts[2] or math.nan)
         return Epoch(*(total / size for total, size in zip(sums.tolist(), sizes)))
@@ -120,7 +131,9 @@ def fit_shard(
     return progress.result
 
 
-def _resume(path: File, job: list[Any], progress: Progress, optimizer: torch.optim.Adam) -> None:
+def _resume(
+    path: File, job: list[Any], progress: Progress, optimizer: torch.optim.Adam
+) -> None:
     """Rank 0 reads the file for all, so the machines need share no disk."""
     box: list[Any] = [None]
     if dist.get_rank() == 0 and Path(path).exists():
@@ -135,6 +148,8 @@ def _resume(path: File, job: list[Any], progress: Progress, optimizer: torch.opt
         )
     progress.model.load_state_dict(state['model'])
     optimizer.load_state_dict(state['optimizer'])
-    torch._foreach_copy_(progress.best, [t.to(progress.best[0].device) for t in state['best']])
+    torch._foreach_copy_(
+        progress.best, [t.to(progress.best[0].device) for t in state['best']]
+    )
     progress.result.best_epoch = state['best_epoch']
     progress.result.history += [Epoch(*epoch) for epoch in state['history']]

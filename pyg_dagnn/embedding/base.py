@@ -37,7 +37,11 @@ class Embedding(ABC):
             if spec.type in (bool, str):
                 continue
             whole = spec.type is int
-            if whole and not isinstance(value, Integral) or not (0 <= value < math.inf and (zero or value > 0)):
+            if (
+                whole
+                and not isinstance(value, Integral)
+                or not (0 <= value < math.inf and (zero or value > 0))
+            ):
                 raise ValueError(
                     f'{spec.name} must be a {"whole " * whole}number, '
                     f'{"0 or more" if zero else "above 0"}, got {value!r}.'
@@ -62,7 +66,15 @@ class Embedding(ABC):
     def _progress(self, total: int, unit: str) -> tqdm:
         """Drawn on a terminal only, and only if the work takes a while."""
         name = type(self).__name__
-        return tqdm(desc=name, total=total, unit=unit, unit_scale=True, delay=1, disable=None, leave=False)
+        return tqdm(
+            desc=name,
+            total=total,
+            unit=unit,
+            unit_scale=True,
+            delay=1,
+            disable=None,
+            leave=False,
+        )
 
 
 def out_edges(data: Data) -> CSR:
@@ -86,12 +98,16 @@ def out_edges(data: Data) -> CSR:
 def from_scipy(matrix: csr_array) -> CSR:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    rowptr, col, value = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    rowptr, col, value = map(
+        torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)
+    )
     return CSR(rowptr.long(), col.int(), value.float(), matrix.shape[1])
 
 
 def to_scipy(graph: CSR) -> csr_array:
-    return csr_array((graph.value.numpy(), graph.col.numpy(), graph.rowptr.numpy()), graph.shape)
+    return csr_array(
+        (graph.value.numpy(), graph.col.numpy(), graph.rowptr.numpy()), graph.shape
+    )
 
 
 def next_seed(random: np.random.Generator) -> int:

@@ -33,7 +33,9 @@ class LINE(Embedding):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.order not in ORDERS:
-            raise ValueError(f'order must be first, second or both, got {self.order!r}.')
+            raise ValueError(
+                f'order must be first, second or both, got {self.order!r}.'
+            )
         if self.dim < len(ORDERS[self.order]):
             raise ValueError('dim must be 2 or more to hold both orders.')
 
@@ -43,7 +45,9 @@ class LINE(Embedding):
         with self._progress(total * len(orders), 'edge') as bar:
             for n, tied in enumerate(orders):
                 dim = (self.dim + n) // len(orders)
-                model = SkipGram(sampler.degree, dim, self.negatives, self.lr, total, random, tied)
+                model = SkipGram(
+                    sampler.degree, dim, self.negatives, self.lr, total, random, tied
+                )
                 for done in range(0, total, CHUNK):
                     pairs = sampler.draw(min(CHUNK, total - done), random)
                     model.train_pairs(pairs)

@@ -24,7 +24,9 @@ class Rings(NamedTuple):
     count: Array
 
 
-def find_rings(rowptr: Array, col: Array, layers: int, compress: bool, bar: Any) -> Rings:
+def find_rings(
+    rowptr: Array, col: Array, layers: int, compress: bool, bar: Any
+) -> Rings:
     n = len(rowptr) - 1
     # A lone node counts as degree 1, which keeps ratios finite.
     degrees, kind = np.unique(np.maximum(np.diff(rowptr), 1), return_inverse=True)
@@ -60,7 +62,14 @@ def distances(rings: Rings, pairs: Array, bar: Any) -> Array:
 
 @helper
 def _search(
-    t: int, rowptr: Array, col: Array, kind: Array, low: int, seen: Array, queue: Array, tally: Array
+    t: int,
+    rowptr: Array,
+    col: Array,
+    kind: Array,
+    low: int,
+    seen: Array,
+    queue: Array,
+    tally: Array,
 ) -> None:
     """Count each kind of degree at each distance, breadth first."""
     visitor, line, layers = seen[t], queue[t], tally.shape[1]

@@ -13,7 +13,9 @@ class F1(NamedTuple):
     macro: float
 
 
-def score(vectors: Tensor, labels: Tensor, share: float = 0.5, splits: int = 5, seed: int = 0) -> F1:
+def score(
+    vectors: Tensor, labels: Tensor, share: float = 0.5, splits: int = 5, seed: int = 0
+) -> F1:
     """The mean F1 of one-vs-rest logistic regression over random splits.
 
     A test node is given its k likeliest labels, where k is how many it has.
@@ -32,7 +34,10 @@ def score(vectors: Tensor, labels: Tensor, share: float = 0.5, splits: int = 5, 
     if labels.dim() == 1:
         labels = labels[:, None] == labels[labels >= 0].unique()
     labelled = labels.to(torch.bool).any(1)
-    x, y = vectors.numpy(force=True)[labelled.cpu()], labels[labelled].bool().numpy(force=True)
+    x, y = (
+        vectors.numpy(force=True)[labelled.cpu()],
+        labels[labelled].bool().numpy(force=True),
+    )
     cut = round(share * len(y))
     if not 0 < cut < len(y) or y.shape[1] < 2 or splits < 1:
         raise ValueError(
@@ -43,10 +48,16 @@ def score(vectors: Tensor, labels: Tensor, share: float = 0.5, splits: int = 5, 
     random, results = np.random.default_rng(seed), []
     for _ in range(splits):
         train, test = np.split(random.permutation(len(y)), [cut])
-        model = OneVsRestClassifier(LogisticRegression(solver='liblinear', random_state=0))
+        model = OneVsRestClassifier(
+            LogisticRegression(solver='liblinear', random_state=0)
+        )
         with warnings.catch_warnings():
-            warnings.filterwarnings('ignore', 'Label .* is present in all')  # or in none
+            warnings.filterwarnings(
+                'ignore', 'Label .* is present in all'
+            )  # or in none
             odds = model.fit(x[train], y[train]).predict_proba(x[test])
         guess = (-odds).argsort(1).argsort(1) < y[test].sum(1, keepdims=True)
-        results.append([f1_score(y[test], guess, average=a, zero_division=0) for a in F1._fields])
+        results.append(
+            [f1_score(y[test], guess, average=a, zero_division=0) for a in F1._fields]
+        )
     return F1(*np.mean(results, 0).tolist())

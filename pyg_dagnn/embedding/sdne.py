@@ -38,7 +38,9 @@ class SDNE(Embedding):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
             net = Autoencoder(n, self.hidden, self.dim)
-        optimizer = torch.optim.Adam(net.parameters(), self.lr, weight_decay=self.weight_decay, fused=True)
+        optimizer = torch.optim.Adam(
+            net.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+        )
         batches = math.ceil(n / self.batch_size)
         with self._progress(self.epochs * n, 'row') as bar, torch.enable_grad():
             for _ in range(self.epochs):
@@ -66,7 +68,9 @@ class Autoencoder(Module):
         """h, such that the rebuilt rows are h @ last.T."""
         return torch.nn.functional.pad(self.from_code(code).tanh(), (0, 1), value=1)
 
-    def loss(self, X: csr_array, batch: np.ndarray, alpha: float, beta: float) -> Tensor:
+    def loss(
+        self, X: csr_array, batch: np.ndarray, alpha: float, beta: float
+    ) -> Tensor:
         """The terms of the loss that belong to these rows, with all of their edges."""
         rows = X[batch]
         nodes, place = np.unique(np.r_[batch, rows.indices], return_inverse=True)
@@ -97,7 +101,9 @@ class _AtEntries(torch.autograd.Function):
         ctx.pattern = pattern
         ctx.save_for_backward(a, b)
         parts = zip(pattern.row().split(1024), pattern.col.split(1024))  # stay in cache
-        return torch.cat([(a.index_select(0, i) * b.index_select(0, j)).sum(1) for i, j in parts])
+        return torch.cat(
+            [(a.index_select(0, i) * b.index_select(0, j)).sum(1) for i, j in parts]
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:

@@ -34,7 +34,13 @@ class SkipGram:
         random: np.random.Generator,
         tied: bool = False,
     ) -> None:
-        self.dim, self.lr, self.total, self.done, self.random = dim, lr, total, 0, random
+        self.dim, self.lr, self.total, self.done, self.random = (
+            dim,
+            lr,
+            total,
+            0,
+            random,
+        )
         width, self.lanes = tiling(dim, 4)
         vectors = array(len(counts), width, dtype=np.float32)
         random.random(dtype=np.float32, out=vectors)
@@ -51,8 +57,12 @@ class SkipGram:
         if negatives:
             noise = alias_tables(counts**0.75)
         else:
-            weight = np.concatenate([np.maximum(counts, 1.0), np.zeros(len(counts) - 1)])
-            self.outputs = _huffman(weight, counts.argsort(kind='stable'), parent, branch)
+            weight = np.concatenate(
+                [np.maximum(counts, 1.0), np.zeros(len(counts) - 1)]
+            )
+            self.outputs = _huffman(
+                weight, counts.argsort(kind='stable'), parent, branch
+            )
         self.model = kernels.Model(vectors, contexts, negatives, *noise, parent, branch)
 
     def train_walks(self, walks: Array, window: int) -> None:

@@ -35,7 +35,9 @@ class Scratch(NamedTuple):
 
 
 @helper
-def update(M: Model, S: Scratch, t: int, n: int, m: int, rate: Any, lanes: Lanes) -> None:
+def update(
+    M: Model, S: Scratch, t: int, n: int, m: int, rate: Any, lanes: Lanes
+) -> None:
     """One step on the logistic loss of n inputs against m labelled outputs."""
     inputs, outputs = pointer(S.inputs[t]), pointer(S.outputs[t])
     labels, errors, before = pointer(S.labels[t]), pointer(S.errors[t]), S.before[t]
@@ -68,7 +70,9 @@ def update(M: Model, S: Scratch, t: int, n: int, m: int, rate: Any, lanes: Lanes
 
 
 @helper
-def _targets(M: Model, S: Scratch, t: int, node: int, state: Any, lanes: Lanes) -> tuple[Any, int]:
+def _targets(
+    M: Model, S: Scratch, t: int, node: int, state: Any, lanes: Lanes
+) -> tuple[Any, int]:
     """List the outputs that stand for `node`: it and some noise, or its tree path."""
     outputs, labels, m = pointer(S.outputs[t]), pointer(S.labels[t]), 0
     if M.negatives:
@@ -89,7 +93,14 @@ def _targets(M: Model, S: Scratch, t: int, node: int, state: Any, lanes: Lanes) 
 
 @helper
 def _windows(
-    t: int, M: Model, S: Scratch, walks: Array, window: int, rates: Array, seed: int, lanes: Lanes
+    t: int,
+    M: Model,
+    S: Scratch,
+    walks: Array,
+    window: int,
+    rates: Array,
+    seed: int,
+    lanes: Lanes,
 ) -> None:
     inputs = pointer(S.inputs[t])
     for w in range(t, len(walks), len(S.inputs)):
@@ -107,7 +118,9 @@ def _windows(
 
 
 @helper
-def _pairs(t: int, M: Model, S: Scratch, pairs: Array, rates: Array, seed: int, lanes: Lanes) -> None:
+def _pairs(
+    t: int, M: Model, S: Scratch, pairs: Array, rates: Array, seed: int, lanes: Lanes
+) -> None:
     for w in range(t, len(pairs), len(S.inputs)):
         S.inputs[t, 0] = pairs[w, 0]
         _, m = _targets(M, S, t, pairs[w, 1], stream(seed, w), lanes)

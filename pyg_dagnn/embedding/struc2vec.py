@@ -25,7 +25,7 @@ class Struc2Vec(WalkEmbedding):
     """
 
     hierarchical_softmax: bool = setting(True, 'use it in place of negative sampling')
-    layers: int = setting(5, 'rings to compare, from distance 0 up')
+    layers: int = setting(7, 'rings to compare, from distance 0 up')
     stay: float = setting(0.3, 'the probability that a step stays in its layer')
     compress_rings: bool = setting(True, 'compare rings as (degree, count) pairs')
     all_pairs: bool = setting(False, 'compare all nodes, not 2 log n near in degree')
@@ -38,12 +38,18 @@ class Struc2Vec(WalkEmbedding):
     def _walker(self, graph: CSR) -> Walker:
         n, A = graph.shape[0], to_scipy(graph).astype(bool)
         if self.all_pairs and n > MAX_NODES_FOR_ALL_PAIRS:
-            raise ValueError(f'all_pairs takes up to {MAX_NODES_FOR_ALL_PAIRS} nodes, got {n}.')
-        A = (A + A.T) > diags_array(np.ones(n), dtype=bool)
+            raise ValueError(
+                f'all_pairs takes up to {MAX_NODES_FOR_ALL_PAIRS} nodes, got {n}.'
+            )
+        A = diags_array(np.ones(n), dtype=bool) < (A + A.T)
         rowptr, col = A.indptr.astype(np.int64), A.indices.astype(np.int32)
         with self._progress(n, 'node') as bar:
-            rings = find_rings(rowptr, col, min(self.layers, n), self.compress_rings, bar)
-        pairs = np.stack(np.triu_indices(n, 1), 1) if self.all_pairs else similar_pairs(A)
+            rings = find_rings(
+                rowptr, col, min(self.layers, n), self.compress_rings, bar
+            )
+        pairs = (
+            np.stack(np.triu_indices(n, 1), 1) if self.all_pairs else similar_pairs(A)
+        )
         with self._progress(len(pairs), 'pair') as bar:
             f = distances(rings, pairs, bar)
         return walker(from_scipy(multilayer(n, pairs, f, self.stay)), nodes=n)
@@ -68,12 +74,17 @@ def multilayer(n: int, pairs: Array, f: Array, stay: float) -> csr_array:
     blocks, ups = [], []
     for distance in f.T:
         defined = np.isfinite(distance)
-        (u, v), distance = pairs[defined].T, np.tile(distance[defined], 2).astype(np.float64)
+        (u, v), distance = (
+            pairs[defined].T,
+            np.tile(distance[defined], 2).astype(np.float64),
+        )
         u, v = np.r_[u, v], np.r_[v, u]
         least = np.full(n, np.inf)
         np.minimum.at(least, u, distance)
         weight = np.exp(least[u] - distance)  # exp(-f) itself would underflow
-        blocks.append(csr_array((weight / np.bincount(u, weight, n)[u], (u, v)), (n, n)))
+        blocks.append(
+            csr_array((weight / np.bincount(u, weight, n)[u], (u, v)), (n, n))
+        )
         weight = np.exp(distance.min(initial=np.inf) - distance)
         above_mean = np.bincount(u, weight > weight.sum() / max(len(u), 1), n)
         ups.append(np.log(above_mean + math.e))

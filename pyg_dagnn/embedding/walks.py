@@ -33,10 +33,20 @@ class Walker(NamedTuple):
 def walker(graph: CSR, p: float = 1, q: float = 1, nodes: int | None = None) -> Walker:
     rowptr, weight = graph.rowptr.numpy(), graph.value.numpy()
     tables = UNIFORM if (weight == weight[:1]).all() else alias_tables(weight, rowptr)
-    return Walker(rowptr, graph.col.numpy(), weight, *tables, nodes or graph.shape[0], 1 / p, 1 / q)
+    return Walker(
+        rowptr,
+        graph.col.numpy(),
+        weight,
+        *tables,
+        nodes or graph.shape[0],
+        1 / p,
+        1 / q,
+    )
 
 
-def walks(G: Walker, rounds: int, length: int, random: np.random.Generator) -> Iterator[Array]:
+def walks(
+    G: Walker, rounds: int, length: int, random: np.random.Generator
+) -> Iterator[Array]:
     """Chunks of [walks, length]. Each round starts once from every node, shuffled."""
     size = max(CHUNK_STEPS // length, 1)
     for _ in range(rounds):

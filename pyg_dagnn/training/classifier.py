@@ -44,12 +44,19 @@ class Schema:
         center = x.median(0).values
         distance = (x - center).abs_()
         scale = distance.masked_fill_(distance == 0, torch.nan).nanmedian(0).values
-        return cls(data.columns, data.class_names, directed, center, scale.nan_to_num(1))
+        return cls(
+            data.columns, data.class_names, directed, center, scale.nan_to_num(1)
+        )
 
     def scaled(self, x: Tensor) -> Tensor:
         if self.center is None or self.scale is None:
             return x.float()
-        return (x.double() - self.center.to(x.device)).div_(self.scale.to(x.device)).asinh_().float()
+        return (
+            (x.double() - self.center.to(x.device))
+            .div_(self.scale.to(x.device))
+            .asinh_()
+            .float()
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -84,14 +91,17 @@ class Classifier:
             given
             and given.header
             and self.columns.header
-            and [n.casefold() for n in given.feature_names] != [n.casefold() for n in wanted]
+            and [n.casefold() for n in given.feature_names]
+            != [n.casefold() for n in wanted]
         ):
             raise ValueError(
                 f"The graph's features are not the model's {len(wanted)}, in its order. "
                 'Read it with read_graph(..., like=classifier.columns).'
             )
         x, model = self.schema.scaled(data.x), self.model.eval()
-        graph = () if self.recipe.model == 'mlp' else (data.edge_index, data.edge_weight)
+        graph = (
+            () if self.recipe.model == 'mlp' else (data.edge_index, data.edge_weight)
+        )
         return model(x, *graph).softmax(1)
 
     def save(self, path: File) -> None:
@@ -110,5 +120,7 @@ class Classifier:
             model = recipe.build(*sizes, cached=False)
             model.load_state_dict(saved['weights'])
         except (KeyError, TypeError, RuntimeError) as error:
-            raise ValueError(f'{path} is damaged: its parts do not fit together.') from error
+            raise ValueError(
+                f'{path} is damaged: its parts do not fit together.'
+            ) from error
         return cls(model.eval(), recipe, schema)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_dagnn.training.adam import Adam
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.consistency import consistent_loss
 from pyg_dagnn.training.replay import Replay, can_replay
@@ -15,16 +16,9 @@ class Step:
     def __init__(self, task: Task, config: TrainConfig) -> None:
         self.task, self.config = task, config
         device = task.train.device
-        replay = can_replay(task)
         self.weight = torch.zeros((), device=device)  # of the consistency loss
-        self.optimizer = torch.optim.Adam(
-            task.model.parameters(),
-            lr=config.lr,
-            weight_decay=config.weight_decay,
-            fused=device.type in ('cpu', 'cuda'),
-            capturable=replay,
-        )
-        self.run = Replay(self._run, device) if replay else self._run
+        self.optimizer = Adam(task.model.parameters(), config.lr, config.weight_decay)
+        self.run = Replay(self._run, device) if can_replay(task) else self._run
 
     def __call__(self, epoch: int) -> tuple[float, float, float, float]:
         """The training and validation losses, and the two accuracies."""
@@ -40,7 +34,6 @@ class Step:
     def _run(self) -> Tensor:
         task = self.task
         task.model.train()
-        self.optimizer.zero_grad()
         with torch.enable_grad():
             if self.config.consistency:
                 loss = consistent_loss(task, self.config, self.weight)

@@ -22,7 +22,12 @@ def load_file(path: File, kind: str, version: int) -> dict[str, Any]:
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
         saved = torch.load(path, map_location='cpu', weights_only=True)
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+    except (
+        zipfile.BadZipFile,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+    ) as error:
         raise ValueError(f'{problem}, or it is cut short or damaged.') from error
     if not isinstance(saved, dict) or saved.pop('format', None) != f'pyg_dagnn {kind}':
         raise ValueError(f'{problem}.')

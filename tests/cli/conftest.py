@@ -37,7 +37,9 @@ def nodes(tmp_path):
     table['debt'] = -1e-6 * ((y == 1) + random.normal(0, 0.7, 240))
     table['noise'] = 1e5 * random.standard_cauchy(240)
     table['topic'] = np.array(['cat', '=dog', 'NA'])[y]
-    table.assign(topic=table.topic.where(table.index < 200)).to_csv(tmp_path / 'nodes.csv', index=False)
+    table.assign(topic=table.topic.where(table.index < 200)).to_csv(
+        tmp_path / 'nodes.csv', index=False
+    )
     edges = pd.DataFrame(ids[data.edge_index.t()], columns=['source', 'target'])
     edges.to_csv(tmp_path / 'edges.csv', index=False)
     return table

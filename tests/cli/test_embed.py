@@ -14,20 +14,29 @@ def restore_threads(set_threads):
 
 def test_the_formats_agree_and_the_csv_trains(run, nodes):
     nodes[['id', 'topic']].to_csv('labels.csv', index=False)
-    assert run(f'{QUICK} --out v.npz --labels labels.csv --plot v.png --json')['micro_f1'] > 0.9
+    assert (
+        run(f'{QUICK} --out v.npz --labels labels.csv --plot v.png --json')['micro_f1']
+        > 0.9
+    )
     run(f'{QUICK} --out v.txt')
     run(f'{QUICK} --out v.csv')
     saved = np.load('v.npz')
     head, *rows = (line.split(' ') for line in Path('v.txt').read_text().splitlines())
     assert head == ['240', '8']
-    assert [row[0] for row in rows] == list(saved['ids']) and set(saved['ids']) == set(nodes.id)
-    assert np.array_equal(np.array([row[1:] for row in rows], np.float32), saved['vectors'])
+    assert [row[0] for row in rows] == list(saved['ids']) and set(saved['ids']) == set(
+        nodes.id
+    )
+    assert np.array_equal(
+        np.array([row[1:] for row in rows], np.float32), saved['vectors']
+    )
 
     table = pd.read_csv('v.csv', dtype={'id': str})
     assert np.array_equal(table.iloc[:, 1:].to_numpy(np.float32), saved['vectors'])
     table['topic'] = nodes.set_index('id').topic[saved['ids']].values
     table.to_csv('nodes.csv', index=False)
-    report = run('train --edges edges.csv --nodes nodes.csv --label topic --epochs 50 --json')
+    report = run(
+        'train --edges edges.csv --nodes nodes.csv --label topic --epochs 50 --json'
+    )
     assert report['test_accuracy'] > 0.9
     assert not list(Path().glob('.*'))
 
@@ -37,12 +46,19 @@ def test_ids_with_gaps_get_one_row_each(run, method):
     Path('edges.txt').write_text('10005 16746\n16746 12\n')
     run(f'embed {method} --edges edges.txt --out v.npz --dim 8')
     saved = np.load('v.npz')
-    assert (list(saved['ids']), saved['vectors'].shape) == (['12', '10005', '16746'], (3, 8))
+    assert (list(saved['ids']), saved['vectors'].shape) == (
+        ['12', '10005', '16746'],
+        (3, 8),
+    )
 
 
 @pytest.mark.parametrize(
     'flags, message',
-    [('--out v.txt', 'has a space'), ('--out v.bin', 'must end in'), ('--out v.csv --q 0', 'q must')],
+    [
+        ('--out v.txt', 'has a space'),
+        ('--out v.bin', 'must end in'),
+        ('--out v.csv --q 0', 'q must'),
+    ],
 )
 def test_errors_come_before_the_work(run, flags, message):
     Path('edges.csv').write_text('source,target\nNew York,Oslo\n')

@@ -13,7 +13,9 @@ VERSION_1 = Path(__file__).parent / 'model-v1.pt'
 
 def predictions(run, model='model.pt', flags=''):
     assert 'Wrote' in run(f'predict {model} {FILES} --out out.csv {flags}')
-    return pd.read_csv('out.csv', dtype={'id': str}, keep_default_na=False).set_index('id')
+    return pd.read_csv('out.csv', dtype={'id': str}, keep_default_na=False).set_index(
+        'id'
+    )
 
 
 @pytest.mark.parametrize('model', ['dagnn', 'gcn'])
@@ -35,7 +37,12 @@ def test_features_are_matched_and_new_nodes_are_welcome(run, nodes):
     want = predictions(run, VERSION_1)
     more = pd.concat([nodes, nodes[:1].assign(id='new')])
     for table, header in (
-        (more[['id', 'noise', 'debt', 'time']].rename(columns=str.upper).assign(note='x'), True),
+        (
+            more[['id', 'noise', 'debt', 'time']]
+            .rename(columns=str.upper)
+            .assign(note='x'),
+            True,
+        ),
         (more, False),
         (more.drop(columns='topic'), False),
     ):
@@ -51,12 +58,18 @@ def test_the_version_1_file_opens_whole(nodes, tmp_path):
     assert (classifier.recipe.hidden, classifier.recipe.K) == (8, 3)
     files = tmp_path / 'edges.csv', tmp_path / 'nodes.csv'
     data = read_graph(*files, like=classifier.columns, dtype=torch.float64)
-    assert classifier.predict(data)[0].tolist() == pytest.approx([0.67846, 0.18288, 0.13866], abs=1e-4)
+    assert classifier.predict(data)[0].tolist() == pytest.approx(
+        [0.67846, 0.18288, 0.13866], abs=1e-4
+    )
 
 
 def test_own_split_column(run, nodes):
-    nodes.assign(part=['Train', 'train', 'valid', 'TEST', ''] * 48).to_csv('nodes.csv', index=False)
-    assert '48 test nodes' in run(f'train {FILES} --label topic --split-column part --epochs 2')
+    nodes.assign(part=['Train', 'train', 'valid', 'TEST', ''] * 48).to_csv(
+        'nodes.csv', index=False
+    )
+    assert '48 test nodes' in run(
+        f'train {FILES} --label topic --split-column part --epochs 2'
+    )
 
 
 def test_files_that_are_not_whole_models(run, nodes):
@@ -77,5 +90,7 @@ def test_files_that_are_not_whole_models(run, nodes):
 def test_cora_as_first_published(run, data_root):
     cora = data_root / 'cora-linqs'
     files = f'--edges {cora}/cora.cites --nodes {cora}/cora.content'
-    assert run(f'train {files} --label -1 --save model.pt --json')['test_accuracy'] >= 0.85
+    assert (
+        run(f'train {files} --label -1 --save model.pt --json')['test_accuracy'] >= 0.85
+    )
     assert run(f'predict model.pt {files} --out out.csv --json')['nodes'] == 2708

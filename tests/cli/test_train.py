@@ -25,7 +25,9 @@ def test_the_papers_settings_and_figure(run, data_root):
     assert '(paper: accuracy 73.3 ± 0.6)' in run(command)
     config = run(f'{command} --json')['settings']['config']
     assert (config['weight_decay'], config['consistency']) == (0.02, 0)
-    assert run(f'{command} --json --consistency')['settings']['config']['consistency'] > 0
+    assert (
+        run(f'{command} --json --consistency')['settings']['config']['consistency'] > 0
+    )
 
 
 @pytest.mark.parametrize(

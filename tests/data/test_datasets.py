@@ -1,4 +1,3 @@
-
 import pytest
 import torch
 from torch_geometric.data import Data
@@ -51,7 +50,13 @@ def test_stratified_split_copes_with_tiny_classes():
 
 def test_a_given_split_stands_and_lends_validation_nodes():
     test = torch.arange(30) >= 20
-    data = Data(y=torch.arange(30) % 2, train_mask=~test, val_mask=test & False, test_mask=test, num_nodes=30)
+    data = Data(
+        y=torch.arange(30) % 2,
+        train_mask=~test,
+        val_mask=test & False,
+        test_mask=test,
+        num_nodes=30,
+    )
     split = stratified_split(data, seed=0)
     assert [int(mask.sum()) for mask in parts(split)] == [16, 4, 10]
     assert torch.equal(split.test_mask, test)

@@ -28,7 +28,10 @@ def read(tmp_path):
 
 
 def assert_is_the_sample(data):
-    assert (data.node_ids, data.class_names) == (['a', 'b', 'NA', '007'], ['cat', 'dog'])
+    assert (data.node_ids, data.class_names) == (
+        ['a', 'b', 'NA', '007'],
+        ['cat', 'dog'],
+    )
     assert data.x.tolist() == [[3, 0.25], [4, 7], [0, 1000], [1, -2.5]]
     assert data.y.tolist() == [-1, 0, 1, 0]
     assert data.edge_index.tolist() == [[0, 1, 2, 2, 3, 3], [2, 3, 0, 3, 1, 2]]
@@ -60,7 +63,9 @@ FORMS = {
     'title over spaces': lambda t: 'My graph\n' + t.replace(',', ' '),
     'title, no header': lambda t: 'My graph\n' + without_header(t),
     'trailing separators': lambda t: t.replace('\n', ',,\n'),
-    'quoted': lambda t: ''.join('"' + line.replace(',', '","') + '"\n' for line in t.split()),
+    'quoted': lambda t: ''.join(
+        '"' + line.replace(',', '","') + '"\n' for line in t.split()
+    ),
     'reversed rows': lambda t: '\n'.join(t.split()[:1] + t.split()[:0:-1]),
 }
 
@@ -75,7 +80,9 @@ def test_every_form_reads_as_the_clean_one(read, form, cells, monkeypatch):
 
 
 def test_gzip_and_other_encodings(read):
-    assert_is_the_sample(read(*(gzip.compress(t.encode()) for t in (EDGES, NODES)), '.csv.gz'))
+    assert_is_the_sample(
+        read(*(gzip.compress(t.encode()) for t in (EDGES, NODES)), '.csv.gz')
+    )
     files = [text.encode('utf-16') for text in (EDGES, NODES)]
     assert_is_the_sample(read(*files, encoding='utf-16'))
     with pytest.raises(ValueError, match='--encoding'):
@@ -89,7 +96,9 @@ def test_columns_by_name_and_position(read):
     moved = ''.join(f'{r[3]},{r[1]},note,{r[0]},{r[2]}\n' for r in rows)
     assert_is_the_sample(read(nodes=moved, label='TOPIC', id=4, ignore=['note']))
     assert_is_the_sample(read(',Target,Source,w\n0,007,NA,.5\n1,a,NA,2\n2,b,007,1\n'))
-    assert read(nodes=NODES.replace('size,price', '0,1'), label='topic').feature_names == ['0', '1']
+    assert read(
+        nodes=NODES.replace('size,price', '0,1'), label='topic'
+    ).feature_names == ['0', '1']
 
 
 def test_repeats_loops_and_zero_weights(read):
@@ -100,13 +109,19 @@ def test_repeats_loops_and_zero_weights(read):
     for merge, weight in ('sum', 4), ('mean', 2), ('max', 3):
         assert read(twice, merge=merge).edge_weight.tolist() == [5, weight, weight]
     data = read(twice, directed=True)
-    assert (data.edge_index.tolist(), data.edge_weight.tolist()) == ([[0, 0, 1], [0, 1, 0]], [5, 1, 3])
+    assert (data.edge_index.tolist(), data.edge_weight.tolist()) == (
+        [[0, 0, 1], [0, 1, 0]],
+        [5, 1, 3],
+    )
 
 
 @pytest.mark.parametrize(
     'files, message',
     [
-        ({'edges': '# c\n' + EDGES + '\nb,z,1'}, r"edges.csv, line 7, column 2 \(target\): node 'z'"),
+        (
+            {'edges': '# c\n' + EDGES + '\nb,z,1'},
+            r"edges.csv, line 7, column 2 \(target\): node 'z'",
+        ),
         ({'edges': 'a,z\na,b\n'}, "line 1, column 2: node 'z'"),
         ({'edges': EDGES + 'a,b,-1'}, 'line 5, column 3.*negative'),
         ({'edges': EDGES + 'a,b'}, 'line 5, column 3.*empty'),
@@ -118,10 +133,16 @@ def test_repeats_loops_and_zero_weights(read):
         ({'edges': 'a|b\nb|a\n'}, '--sep'),
         ({'nodes': NODES + 'a,1,1,cat'}, 'nodes.csv, line 6, column 1.*also on line 4'),
         ({'nodes': NODES + ',1,1,cat'}, 'line 6, column 1.*empty'),
-        ({'nodes': NODES.replace('1,-2.5', 'big,-2.5')}, r"line 2, column 2 \(size\): 'big'"),
+        (
+            {'nodes': NODES.replace('1,-2.5', 'big,-2.5')},
+            r"line 2, column 2 \(size\): 'big'",
+        ),
         ({'nodes': NODES.replace('0.25', '')}, 'line 4, column 3.*empty'),
         ({'nodes': NODES.replace('0.25', 'nan')}, 'line 4, column 3.*finite'),
-        ({'nodes': NODES.replace('dog', 'cat')}, "line 2, column 4.*every label is 'cat'"),
+        (
+            {'nodes': NODES.replace('dog', 'cat')},
+            "line 2, column 4.*every label is 'cat'",
+        ),
         ({'nodes': NODES.replace('price', 'SIZE')}, 'line 1, column 3.*this name'),
         ({'label': 'kind'}, "no column 'kind'.*--label"),
     ],
@@ -136,17 +157,29 @@ def test_errors_name_the_place(read, files, message):
     [
         ('1;2;1.234\n', '--decimal', {'decimal': ','}, ['1', '2'], [1234, 1234]),
         ('1\t2\t1,500\n', '--decimal', {'decimal': ','}, ['1', '2'], [1.5, 1.5]),
-        ('ann,bo\ncy,di\n', '--no-edges-header', {'edges_header': True}, ['cy', 'di'], None),
+        (
+            'ann,bo\ncy,di\n',
+            '--no-edges-header',
+            {'edges_header': True},
+            ['cy', 'di'],
+            None,
+        ),
         ('from,to,year\n1,2,1999\n', '--weight', {'weight': 'none'}, ['1', '2'], None),
         ('1,#a,2\n#a,1,2\n', '--comments', {'comments': ''}, ['1', '#a'], [2, 2]),
     ],
 )
-def test_an_ambiguity_names_the_flag_that_settles_it(read, edges, flag, answer, ids, weight):
+def test_an_ambiguity_names_the_flag_that_settles_it(
+    read, edges, flag, answer, ids, weight
+):
     with pytest.raises(ValueError, match=flag):
         read(edges, None)
     data = read(edges, None, **answer)
     assert data.node_ids == ids
-    assert data.edge_weight is None if weight is None else data.edge_weight.tolist() == weight
+    assert (
+        data.edge_weight is None
+        if weight is None
+        else data.edge_weight.tolist() == weight
+    )
 
 
 def test_the_size_limit_counts_unpacked_text(read, monkeypatch):
@@ -160,22 +193,38 @@ def test_several_labels_for_a_node(tmp_path):
     for header in '', 'node label\n':
         path.write_text(header + '7 x\n7 y\n9 y\n')
         matrix, classes = read_labels(path, ['7', '8', '9'])
-        assert (matrix.int().tolist(), classes) == ([[1, 1], [0, 0], [0, 1]], ['x', 'y'])
+        assert (matrix.int().tolist(), classes) == (
+            [[1, 1], [0, 0], [0, 1]],
+            ['x', 'y'],
+        )
     path.write_text('6 x\n7 y\n')
     with pytest.raises(ValueError, match="line 1.*'6' is not in the edge list"):
         read_labels(path, ['7'])
 
 
 @given(
-    ids=st.lists(st.text('01aNé"=,; ', min_size=1, max_size=5).map(str.strip).filter(lambda t: t.strip('",; ')), min_size=3, max_size=12, unique=True),
+    ids=st.lists(
+        st.text('01aNé"=,; ', min_size=1, max_size=5)
+        .map(str.strip)
+        .filter(lambda t: t.strip('",; ')),
+        min_size=3,
+        max_size=12,
+        unique=True,
+    ),
     sep=st.sampled_from(',;\t'),
     header=st.booleans(),
     seed=st.integers(0, 99),
 )
 def test_round_trip(tmp_path, ids, sep, header, seed):
     generator = random.Random(seed)
-    nodes = {name: (generator.uniform(-9, 9), generator.random(), 'pq'[n % 2]) for n, name in enumerate(ids)}
-    edges = {(generator.choice(ids), generator.choice(ids)): generator.random() + 1 for _ in ids}
+    nodes = {
+        name: (generator.uniform(-9, 9), generator.random(), 'pq'[n % 2])
+        for n, name in enumerate(ids)
+    }
+    edges = {
+        (generator.choice(ids), generator.choice(ids)): generator.random() + 1
+        for _ in ids
+    }
     tables = {
         'edges': [('source', 'target', 'weight'), *((*k, v) for k, v in edges.items())],
         'nodes': [('id', 'u', 'v', 'y'), *((k, *v) for k, v in nodes.items())],
@@ -183,8 +232,20 @@ def test_round_trip(tmp_path, ids, sep, header, seed):
     for name, rows in tables.items():
         with open(tmp_path / name, 'w', encoding='utf-8', newline='') as file:
             csv.writer(file, delimiter=sep).writerows(rows[not header :])
-    data = read_graph(tmp_path / 'edges', tmp_path / 'nodes', label=4, directed=True, dtype=torch.float64)
+    data = read_graph(
+        tmp_path / 'edges',
+        tmp_path / 'nodes',
+        label=4,
+        directed=True,
+        dtype=torch.float64,
+    )
     names = data.node_ids
-    assert {name: (*x, data.class_names[y]) for name, x, y in zip(names, data.x.tolist(), data.y)} == nodes
-    got = {(names[i], names[j]): w.item() for i, j, w in zip(*data.edge_index, data.edge_weight)}
+    assert {
+        name: (*x, data.class_names[y])
+        for name, x, y in zip(names, data.x.tolist(), data.y)
+    } == nodes
+    got = {
+        (names[i], names[j]): w.item()
+        for i, j, w in zip(*data.edge_index, data.edge_weight)
+    }
     assert got == pytest.approx(edges)

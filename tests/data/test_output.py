@@ -14,7 +14,14 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 @pytest.mark.parametrize(
     'text, written',
-    [('=1+1', "'=1+1"), ('@ann', "'@ann"), ('-x', "'-x"), ('-1', '-1'), ('007', '007'), ("'tis", "'tis")],
+    [
+        ('=1+1', "'=1+1"),
+        ('@ann', "'@ann"),
+        ('-x', "'-x"),
+        ('-1', '-1'),
+        ('007', '007'),
+        ("'tis", "'tis"),
+    ],
 )
 def test_only_formulas_are_escaped(text, written):
     assert (escape(text), unescape(written)) == (written, text)

@@ -34,7 +34,11 @@ def start(ranks, *arguments, cwd=None):
     """A process for each rank, set up as torchrun does it."""
     with socket.create_server(('127.0.0.1', 0)) as probe:
         port = probe.getsockname()[1]
-    env = os.environ | {'MASTER_ADDR': '127.0.0.1', 'MASTER_PORT': str(port), 'WORLD_SIZE': str(ranks)}
+    env = os.environ | {
+        'MASTER_ADDR': '127.0.0.1',
+        'MASTER_PORT': str(port),
+        'WORLD_SIZE': str(ranks),
+    }
     return [
         subprocess.Popen(
             [sys.executable, *map(str, arguments)],
@@ -70,7 +74,9 @@ def compare_with_one_process():
     whole, part = (DAGNN(60, 32, 3, K=4, dropout=0).double() for _ in range(2))
     part.load_state_dict(whole.state_dict())
     logits = whole(data.x, data.edge_index, data.edge_weight)
-    want = torch.nn.functional.cross_entropy(logits[data.train_mask], data.y[data.train_mask])
+    want = torch.nn.functional.cross_entropy(
+        logits[data.train_mask], data.y[data.train_mask]
+    )
     want.backward()
     got = ShardTask(part, shards[rank]).backward()
     dist.all_reduce(got)
@@ -105,7 +111,20 @@ def test_shards_for_another_number_of_ranks(tmp_path):
 
 def test_a_lost_rank_ends_the_job_which_then_resumes_exactly(tmp_path):
     assert main(['partition', '--parts', '2', '--out', str(tmp_path)]) == 0
-    command = ['-m', 'pyg_dagnn', 'train', '--shards', tmp_path, '--json', '--K', 3, '--epochs', 80, '--early-stopping', 0]
+    command = [
+        '-m',
+        'pyg_dagnn',
+        'train',
+        '--shards',
+        tmp_path,
+        '--json',
+        '--K',
+        3,
+        '--epochs',
+        80,
+        '--early-stopping',
+        0,
+    ]
     checkpoint = tmp_path / 'checkpoint.pt'
     unbroken = finish(start(2, *command, '--checkpoint', tmp_path / 'unbroken.pt'))
 
@@ -129,7 +148,9 @@ def test_a_lost_rank_ends_the_job_which_then_resumes_exactly(tmp_path):
     assert history[1:] == torch.load(tmp_path / 'unbroken.pt')['history'][1:]
     data = load_dataset('digits')
     right = Classifier.load(model).predict(data).argmax(1) == data.y
-    assert right[data.test_mask].float().mean() == pytest.approx(json.loads(resumed[0])['test_accuracy'], abs=1e-3)
+    assert right[data.test_mask].float().mean() == pytest.approx(
+        json.loads(resumed[0])['test_accuracy'], abs=1e-3
+    )
 
 
 def test_cora_under_torchrun(data_root):

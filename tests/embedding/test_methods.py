@@ -49,12 +49,22 @@ def test_the_seed_alone_fixes_the_result_on_one_thread(method, set_threads):
 def test_communities_come_apart(embedding):
     y = torch.arange(120) % 3
     edges = ((y[:, None] == y) & (torch.rand(120, 120) < 0.2)).nonzero().t()
-    assert score(embedding.fit(Data(edge_index=to_undirected(edges), num_nodes=120)).vectors, y).micro > 0.9
+    assert (
+        score(
+            embedding.fit(Data(edge_index=to_undirected(edges), num_nodes=120)).vectors,
+            y,
+        ).micro
+        > 0.9
+    )
 
 
 @pytest.mark.parametrize('weight', [-1, torch.nan])
 def test_a_bad_weight_names_its_edge(method, weight):
-    data = Data(edge_index=torch.tensor([[0, 2], [1, 0]]), edge_weight=torch.tensor([1, weight]), num_nodes=3)
+    data = Data(
+        edge_index=torch.tensor([[0, 2], [1, 0]]),
+        edge_weight=torch.tensor([1, weight]),
+        num_nodes=3,
+    )
     with pytest.raises(ValueError, match='Edge 2 -> 0 has the weight'):
         method().fit(data)
 
@@ -68,6 +78,8 @@ def test_bad_indices_and_settings(method):
 
 
 def test_the_scorer_on_random_and_on_perfect_vectors():
-    assert score(torch.randn(1000, 8), torch.arange(1000) % 4).micro == pytest.approx(0.25, abs=0.04)
+    assert score(torch.randn(1000, 8), torch.arange(1000) % 4).micro == pytest.approx(
+        0.25, abs=0.04
+    )
     labels = torch.rand(300, 5) < 0.3
     assert score(9 * labels.float(), labels) == (1, 1)

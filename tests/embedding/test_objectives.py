@@ -21,7 +21,9 @@ def trainer(counts, negatives, dim=72, tied=False):
     model = SkipGram(np.array(counts, float), dim, negatives, RATE, 1, random, tied)
     for table in model.model[:2]:
         table[:] = random.normal(0, 0.3, table.shape)
-    vectors, contexts = (torch.tensor(table, requires_grad=True) for table in model.model[:2])
+    vectors, contexts = (
+        torch.tensor(table, requires_grad=True) for table in model.model[:2]
+    )
     return model, vectors, vectors if tied else contexts
 
 
@@ -45,7 +47,9 @@ def test_a_line_update(tied):
 
 def test_skip_gram_updates_window_by_window_and_never_on_padding():
     model, u, v = trainer([0, 0, 0, 1, 0], negatives=2)
-    model.train_walks(np.array([[0, 1, 2, END], [4, END, END, END]], np.int32), window=1)
+    model.train_walks(
+        np.array([[0, 1, 2, END], [4, END, END, END]], np.int32), window=1
+    )
     for center, around in (0, [1]), (1, [0, 2]), (2, [1]):
         fit = logsigmoid(u[around] @ v[center]) + 2 * logsigmoid(-u[around] @ v[3])
         descend(fit.sum(), u, v)
@@ -75,7 +79,9 @@ def test_sdne_batches_add_up_to_the_dense_loss():
     net = Autoencoder(12, 8, 3)
     torch.nn.init.normal_(net.last, std=0.2)
     y = net.to_code((X @ net.first + net.first_bias).tanh()).tanh()
-    second = ((net.expand(y) @ net.last.t() - X) * torch.where(X > 0, 5, 1)).square().sum()
+    second = (
+        ((net.expand(y) @ net.last.t() - X) * torch.where(X > 0, 5, 1)).square().sum()
+    )
     first = (X * (y[:, None] - y).square().sum(2)).sum()
     batches = np.array_split(np.random.default_rng(0).permutation(12), 3)
     got = sum(net.loss(csr_array(X.numpy()), batch, 0.7, 5) for batch in batches)

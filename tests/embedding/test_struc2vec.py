@@ -34,14 +34,18 @@ def plain_f(graph, u, v, layers, compress):
 
         return best(len(a) - 1, len(b) - 1) if a and b else math.inf
 
-    return list(itertools.accumulate(warp(ring(u, k), ring(v, k)) for k in range(layers)))
+    return list(
+        itertools.accumulate(warp(ring(u, k), ring(v, k)) for k in range(layers))
+    )
 
 
 @pytest.mark.parametrize('compress', [True, False])
 def test_f_k_against_a_plain_dynamic_program(compress):
     graph, bar = nx.karate_club_graph(), tqdm(disable=True)
     A = nx.to_scipy_sparse_array(graph)
-    rings = find_rings(A.indptr.astype(np.int64), A.indices.astype(np.int32), 6, compress, bar)
+    rings = find_rings(
+        A.indptr.astype(np.int64), A.indices.astype(np.int32), 6, compress, bar
+    )
     pairs = np.stack(np.triu_indices(34, 1), 1)[::7].copy()
     want = [plain_f(graph, u, v, 6, compress) for u, v in pairs]
     np.testing.assert_allclose(distances(rings, pairs, bar), want, rtol=1e-5)
@@ -61,11 +65,15 @@ def test_a_large_star_has_finite_rows_that_sum_to_one():
     G = Struc2Vec()._walker(out_edges(from_networkx(nx.star_graph(2000))))
     lengths = np.diff(G.rowptr)
     assert lengths[:2001].all()
-    np.testing.assert_allclose(np.add.reduceat(G.weight, G.rowptr[:-1][lengths > 0]), 1, rtol=1e-5)
+    np.testing.assert_allclose(
+        np.add.reduceat(G.weight, G.rowptr[:-1][lengths > 0]), 1, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize('all_pairs', [False, True])
-def test_each_barbell_node_is_nearest_to_its_own_structural_class(all_pairs, set_threads):
+def test_each_barbell_node_is_nearest_to_its_own_structural_class(
+    all_pairs, set_threads
+):
     set_threads(1)
     data = from_networkx(nx.barbell_graph(10, 10))
     vectors = Struc2Vec(all_pairs=all_pairs).fit(data).vectors

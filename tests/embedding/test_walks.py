@@ -12,11 +12,15 @@ from tests.oracle import random_graph
 def graph(index, weight=None, n=None):
     index = torch.as_tensor(index)
     weight = None if weight is None else torch.as_tensor(weight)
-    return out_edges(Data(edge_index=index, edge_weight=weight, num_nodes=n or int(index.max()) + 1))
+    return out_edges(
+        Data(edge_index=index, edge_weight=weight, num_nodes=n or int(index.max()) + 1)
+    )
 
 
 @pytest.mark.parametrize('weighted', [False, True])
-@pytest.mark.parametrize('p, q', [(1, 1), (0.25, 4), (2, 0.5), (0.01, 100), (100, 0.01), (100, 100)])
+@pytest.mark.parametrize(
+    'p, q', [(1, 1), (0.25, 4), (2, 0.5), (0.01, 100), (100, 0.01), (100, 100)]
+)
 def test_second_order_steps_have_the_exact_distribution(p, q, weighted):
     index, weight = random_graph(6, 22)
     A = np.zeros((6, 6))
@@ -36,7 +40,9 @@ def test_second_order_steps_have_the_exact_distribution(p, q, weighted):
 def test_direction_and_dead_ends():
     steps = sample(walker(graph([[1], [2]])), np.arange(3), 3, seed=0)
     assert steps.tolist() == [[0, END, END], [1, 2, END], [2, END, END]]
-    cycle = sample(walker(graph([[0, 1, 2, 3], [1, 2, 3, 0]]), 0.1, 9), np.arange(4), 20, 0)
+    cycle = sample(
+        walker(graph([[0, 1, 2, 3], [1, 2, 3, 0]]), 0.1, 9), np.arange(4), 20, 0
+    )
     assert (np.diff(cycle) % 4 == 1).all()
 
 
@@ -46,7 +52,9 @@ def test_weights_steer_walks_and_line_and_zero_is_no_edge():
         sample(walker(star), np.zeros(100_000, int), 2, seed=0)[:, 1],
         EdgeSampler(star).draw(100_000, np.random.default_rng(0))[:, 1],
     ):
-        assert np.bincount(targets) / 100_000 == pytest.approx([0, 0.99, 0.01], abs=0.0015)
+        assert np.bincount(targets) / 100_000 == pytest.approx(
+            [0, 0.99, 0.01], abs=0.0015
+        )
 
 
 def test_a_huge_star_takes_linear_memory_and_any_thread_count(set_threads):

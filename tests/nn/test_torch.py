@@ -131,7 +131,7 @@ def test_export(cls, cached, mode, x):
         assert_same(module(x, *other), dense_layer(layer, x, *other), [x])
 
 
-@pytest.mark.parametrize('form', ['edge_index', 'csr', SPARSE_TENSOR])
+@pytest.mark.parametrize('form', ['edge_index', 'coo', SPARSE_TENSOR])
 @pytest.mark.parametrize('normalize', [True, False])
 def test_script(cls, form, normalize, x):
     layer, adj = (

@@ -9,7 +9,6 @@ from pyg_dagnn.ops import cpu, portable
 from pyg_dagnn.ops.backend import backend_for
 from tests.oracle import assert_same, dense_gated, needs_gpu
 
-
 BACKENDS = [
     ('cpu', 'cpu'),
     ('cpu', 'portable'),

@@ -1,0 +1,25 @@
+import argparse
+import importlib
+import warnings
+
+QUESTIONS = {
+    'speed': 'time and memory against the baselines',
+    'scale': 'growth with size, hubs, bandwidth and start-up',
+    'table': 'Table 2 of the DAGNN paper',
+    'depth': 'accuracy and smoothness against depth and against labels',
+    'consistency': 'the search for, and the test of, consistency training',
+    'embeddings': 'quality and speed of the node embeddings',
+    'ranks': 'memory and traffic of training in several processes',
+}
+
+if __name__ == '__main__':
+    warnings.filterwarnings('ignore', 'Sparse (CSR tensor support|invariant checks)')
+    parser = argparse.ArgumentParser(
+        prog='python -m benchmarks',
+        epilog='\n'.join(f'{name:12} {text}' for name, text in QUESTIONS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument('question', choices=QUESTIONS)
+    parser.add_argument('options', nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    importlib.import_module(f'benchmarks.{args.question}').main(args.options)

@@ -1,0 +1,170 @@
+"""What a user would write without this package, each in its best form."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Linear, Module
+from torch_geometric.data import Data
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.utils import to_torch_csr_tensor
+
+from pyg_dagnn.training.presets import Recipe
+
+Product = Callable[[Tensor], Tensor]
+
+
+def blend(hops: list[Tensor], proj: Module) -> Tensor:
+    stack = torch.stack(hops, dim=1)
+    return (proj(stack).sigmoid().transpose(1, 2) @ stack).squeeze(1)
+
+
+class TextbookProp(MessagePassing):
+    """`gcn_norm`, `propagate` on `edge_index`, `stack`, gate."""
+
+    def __init__(self, proj: Module, K: int, cached: bool = False) -> None:
+        super().__init__()
+        self.proj, self.K, self.cached, self.norm = proj, K, cached, None
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        norm = self.norm or gcn_norm(edge_index, num_nodes=x.size(0))
+        if self.cached:
+            self.norm = norm
+        hops = [x]
+        for _ in range(self.K):
+            hops.append(self.propagate(norm[0], x=hops[-1], weight=norm[1]))
+        return blend(hops, self.proj)
+
+    def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        return weight.view(-1, 1) * x_j
+
+
+class _Prepared(torch.autograd.Function):
+    """A sparse product whose backward pass is given the transpose."""
+
+    @staticmethod
+    def forward(ctx, matrix: Tensor, transpose: Tensor, x: Tensor) -> Tensor:
+        ctx.transpose = transpose
+        return matrix @ x
+
+    @staticmethod
+    def backward(ctx, grad: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, ctx.transpose @ grad
+
+
+def _csr(index: Tensor, value: Tensor, size: tuple[int, int]) -> Tensor:
+    """With the int32 indices that MKL and cuSPARSE use, so no call converts them."""
+    csr = to_torch_csr_tensor(index, value, size)
+    pointers, columns = csr.crow_indices().int(), csr.col_indices().int()
+    return torch.sparse_csr_tensor(pointers, columns, csr.values(), size)
+
+
+def sparse_products(edge_index: Tensor, n: int) -> dict[str, Product]:
+    """The peers' products with the normalised adjacency."""
+    index, weight = gcn_norm(edge_index, num_nodes=n)
+    matrix, transpose = _csr(index.flip(0), weight, (n, n)), _csr(index, weight, (n, n))
+    products: dict[str, Product] = {
+        'torch CSR': lambda x: matrix @ x,
+        'torch CSR, transpose prepared': lambda x: _Prepared.apply(
+            matrix, transpose, x
+        ),
+    }
+    if WITH_TORCH_SPARSE:
+        adj_t = SparseTensor(index[1], None, index[0], weight, (n, n)).fill_cache_()
+        products['torch-sparse'] = lambda x: adj_t @ x
+    return products
+
+
+def gated_hops(
+    product: Product, x: Tensor, proj: Module, K: int, stacked: bool
+) -> Tensor:
+    """Stacking makes fewer calls and summing moves less memory; either can win."""
+    hops = [x]
+    for _ in range(K):
+        hops.append(product(hops[-1]))
+    if stacked:
+        stack = torch.stack(hops)
+        return (proj(stack).sigmoid() * stack).sum(0)
+    out = proj(x).sigmoid() * x
+    for hop in hops[1:]:
+        out = torch.addcmul(out, proj(hop).sigmoid(), hop)
+    return out
+
+
+class Textbook(Module):
+    """DAGNN on dense features."""
+
+    def __init__(self, data: Data, recipe: Recipe) -> None:
+        super().__init__()
+        classes = int(data.y.max()) + 1
+        self.data, self.p, self.K = data, recipe.dropout, recipe.K
+        self.lin1 = Linear(data.num_features, recipe.hidden)
+        self.lin2 = Linear(recipe.hidden, classes)
+        self.prop = TextbookProp(Linear(classes, 1), recipe.K)
+
+    def forward(self) -> Tensor:
+        x = self.lin1(F.dropout(self.data.x, self.p, self.training)).relu()
+        x = self.lin2(F.dropout(x, self.p, self.training))
+        return self.prop(x, self.data.edge_index)
+
+
+class Expert(Textbook):
+    """DAGNN on sparse features and a cached matrix, with both transposes prepared."""
+
+    def __init__(
+        self, data: Data, recipe: Recipe, product: Product, stacked: bool
+    ) -> None:
+        super().__init__(data, recipe)
+        self.product, self.stacked = product, stacked
+        x = data.x.to_sparse()
+        self.x = _csr(x.indices(), x.values(), x.shape)
+        self.x_t = _csr(x.indices().flip(0), x.values(), x.shape[::-1])
+        self.by_column = x.indices()[1].argsort(stable=True)
+
+    def forward(self) -> Tensor:
+        x, x_t = self.x, self.x_t
+        if self.training:
+            kept = self._dropout(x.values())
+            kept_t = kept.index_select(0, self.by_column)
+            x, x_t = (
+                torch.sparse_csr_tensor(m.crow_indices(), m.col_indices(), v, m.shape)
+                for m, v in ((x, kept), (x_t, kept_t))
+            )
+        x = _Prepared.apply(x, x_t, self.lin1.weight.t().contiguous()) + self.lin1.bias
+        x = self.lin2(self._dropout(x.relu()))
+        return gated_hops(self.product, x, self.prop.proj, self.K, self.stacked)
+
+    def _dropout(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.p, self.training)
+
+
+def epoch_of(model: Textbook, recipe: Recipe) -> Callable[[], object]:
+    """One training step and one evaluation pass."""
+    data, config = model.data, recipe.config
+    train, val, test = (
+        mask.nonzero().squeeze(1)
+        for mask in (data.train_mask, data.val_mask, data.test_mask)
+    )
+    optimizer = torch.optim.Adam(
+        model.parameters(),
+        lr=config.lr,
+        weight_decay=config.weight_decay,
+        fused=isinstance(model, Expert) or None,
+    )
+
+    def epoch() -> object:
+        model.train()
+        optimizer.zero_grad()
+        F.cross_entropy(model()[train], data.y[train]).backward()
+        optimizer.step()
+        model.eval()
+        with torch.no_grad():
+            logits = model()
+            right = logits.argmax(1) == data.y
+            loss = F.cross_entropy(logits[val], data.y[val])
+            return loss.item(), right[val].sum().item(), right[test].sum().item()
+
+    return epoch

@@ -1,0 +1,79 @@
+"""Time and memory against the baselines. One process times every contender."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby, product
+
+import torch
+
+from benchmarks import epochs, layers
+from benchmarks.harness import Row, publish, read, write
+from benchmarks.runs import PLANETOID
+
+WORK: dict[str, Callable[[str], Iterator[Row]]] = {
+    **{f'Epoch, {name}': partial(epochs.epoch, name) for name in PLANETOID},
+    **{f'DAGNNProp, {name}': partial(layers.dagnn_prop, name) for name in layers.PROPS},
+    'GCNConv, not cached': partial(layers.gcn_conv, False),
+    'GCNConv, cached': partial(layers.gcn_conv, True),
+    **{
+        f'{layer}, {kind}': partial(layers.changing_graphs, kind, layer)
+        for layer, kind in product(
+            ('GCNConv', 'DAGNNProp'), ('small graphs', 'sampled subgraph')
+        )
+    },
+    'K = 200, recompute': layers.deep,
+}
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--device', choices=['cpu', 'cuda'], default='cpu')
+    parser.add_argument('--threads', type=int, nargs='+', default=[2, 1])
+    parser.add_argument('--only', default='', help='run the work with this in its name')
+    parser.add_argument('--resume', action='store_true', help='skip what is saved')
+    args = parser.parse_args(arguments)
+
+    name, on_cpu = f'speed-{args.device}', args.device == 'cpu'
+    if not on_cpu:  # measure what is opt-in, unless the caller turned it off
+        os.environ.setdefault('PYG_DAGNN_TRITON', '1')
+        os.environ.setdefault('PYG_DAGNN_CUDA_GRAPH', '1')
+    counts = args.threads if on_cpu else args.threads[:1]
+    rows = read(name)
+    for threads, (work, measure) in product(counts, WORK.items()):
+        key = {'work': work, 'threads': str(threads)}
+        others = [row for row in rows if not key.items() <= row.items()]
+        if args.only in work and not (args.resume and len(others) < len(rows)):
+            print(work, threads, flush=True)
+            torch.set_num_threads(threads)
+            torch.manual_seed(0)
+            torch.compiler.reset()
+            rows = others + [key | row for row in measure(args.device)]
+            rows.sort(
+                key=lambda row: (-int(row['threads']), list(WORK).index(row['work']))
+            )
+            write(name, rows)
+
+    for threads, group in groupby(read(name), lambda row: row['threads']):
+        table = [
+            summary(list(same)) for _, same in groupby(group, lambda row: row['work'])
+        ]
+        publish(f'{name}-{threads}' if on_cpu else name, table)
+
+
+def summary(rows: list[Row]) -> Row:
+    """Ours beside the plainest rival and the fastest one."""
+    ours = rows[0]
+    rivals = [row for row in rows if not row['contender'].startswith('ours')]
+    plain, best = rivals[0], min(rivals, key=lambda row: float(row['ms']))
+    return {
+        'Work': ours['work'],
+        'Ours, ms': float(ours['ms']),
+        'Against plain PyG': f'{float(plain["ms"]) / float(ours["ms"]):.1f}×',
+        'Against the best rival': f'{float(best["ms"]) / float(ours["ms"]):.1f}×',
+        'Best rival': best['contender'],
+        'Peak MiB: ours / plain / best': ' / '.join(
+            f'{float(row["MiB"]):,.0f}' for row in (ours, plain, best)
+        ),
+    }
