@@ -77,7 +77,7 @@ def run(args: Namespace) -> None:
     if args.threads:
         torch.set_num_threads(args.threads)
 
-    data, labels, classes = inputs.read_files(args), None, []
+    data, labels = inputs.read_files(args), None
     check_format(args.out, data.node_ids)
     if args.labels:
         dialect = {'encoding': args.encoding, 'comments': args.comments}
@@ -99,7 +99,8 @@ def run(args: Namespace) -> None:
         report |= {'micro_f1': f1.micro, 'macro_f1': f1.macro}
         inputs.say(
             args,
-            f'Micro-F1 {f1.micro:.3f}, Macro-F1 {f1.macro:.3f}, with {args.share:.0%} of the labels known',
+            f'Micro-F1 {f1.micro:.3f}, Macro-F1 {f1.macro:.3f}, '
+            f'with {args.share:.0%} of the labels known',
         )
         has, first = (part.tolist() for part in labels.max(1))
         names = [classes[n] if found else None for found, n in zip(has, first)]

@@ -97,8 +97,8 @@ def add_labelled_graph(parser: ArgumentParser) -> None:
 
 def read_files(args: Namespace, **extra: Any) -> Data:
     """Read the graph that the flags name, and say what was in it."""
-    options = {name: getattr(args, name, None) for name in _READER} | extra
-    options = {name: value for name, value in options.items() if value is not None}
+    flags = {name: getattr(args, name, None) for name in _READER} | extra
+    options: dict[str, Any] = {k: v for k, v in flags.items() if v is not None}
     # In float64, until scaling has removed large offsets such as those of timestamps.
     data = read_graph(
         args.edges, getattr(args, 'nodes', None), dtype=torch.float64, **options

@@ -36,7 +36,8 @@ def run(args: Namespace) -> None:
     halos = save_shards(shards_of(args, args.parts), args.out)
     inputs.say(
         args,
-        f'Wrote {args.parts} shards to {args.out}. They exchange {sum(halos):,} rows a hop.',
+        f'Wrote {args.parts} shards to {args.out}. '
+        f'They exchange {sum(halos):,} rows a hop.',
     )
     if args.json:
         print(json.dumps({'out': args.out, 'parts': args.parts, 'halo_rows': halos}))

@@ -41,11 +41,8 @@ def numbers(
         text = re.sub(rf'(?<=\d)\{other}(?=\d{{3}}(?!\d))', '', text)
     if other in text:
         at = text.count('\n', 0, text.index(other))
-        if is_number(cells.flat[at].strip()):
-            fail(
-                at,
-                f'{cells.flat[at]!r} does not fit the decimal mark {mark!r}. Pass --decimal.',
-            )
+        if is_number(cell := cells.flat[at].strip()):
+            fail(at, f'{cell!r} does not fit the mark {mark!r}. Pass --decimal.')
     texts = (
         text.replace(mark, '.')
         .replace('\N{MINUS SIGN}', '-')

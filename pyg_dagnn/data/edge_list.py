@@ -197,7 +197,7 @@ def _columns(table: Table, weight: Key | None) -> tuple[list[int], int | None]:
 def merge_rows(
     table: Table, rows: EdgeRows, directed: bool, merge: str | None
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
-    """Sorted, distinct edges, both ways unless `directed`, and notes on what changed."""
+    """Sorted, distinct edges, both ways unless `directed`, and notes on changes."""
     size = len(rows.ids)
     source, target = rows.ends if directed else np.sort(rows.ends, axis=0)
     keys, weight = source.astype(np.int64) * size + target, rows.weight

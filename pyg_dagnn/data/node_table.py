@@ -125,8 +125,9 @@ def match_columns(table: Table, trained: Columns, id: Key | None) -> Columns:
                 kept.remove(answer)
         if table.width != len(kept):
             table.fail(
-                f'{table.width} columns, but the model was trained on {len(trained.names)}. '
-                'Without a header on both tables, columns are matched by position.'
+                f'{table.width} columns, but the model was trained on '
+                f'{len(trained.names)}. Without a header on both tables, columns are '
+                'matched by position.'
             )
         features, id_column = (
             [kept.index(c) for c in trained.features],

@@ -56,8 +56,8 @@ def stratified_split(data: Data, seed: int) -> Data:
     parts = order[rank >= held], order[rank < val], test_nodes
     if not all(len(part) for part in parts):
         raise ValueError(
-            f'{len(order)} labelled nodes in {int(counts.count_nonzero())} classes are too '
-            'few to hold any out. Label at least three nodes of one class.'
+            f'{len(order)} labelled nodes in {int(counts.count_nonzero())} classes '
+            'are too few to hold any out. Label at least three nodes of one class.'
         )
     return _with_masks(data, *parts)
 

@@ -48,8 +48,8 @@ class Shard:
     about: dict[str, Any]  # the caller's own plain values
 
     def matrix(self, device: torch.device) -> CSR:
-        arrays = (tensor.to(device) for tensor in (self.rowptr, self.col, self.value))
-        return CSR(*arrays, cols=len(self.nodes) + sum(self.receive_counts))
+        rowptr, col, value = (t.to(device) for t in (self.rowptr, self.col, self.value))
+        return CSR(rowptr, col, value, len(self.nodes) + sum(self.receive_counts))
 
 
 def partition(
@@ -129,8 +129,9 @@ def load_shard(folder: File, rank: int, ranks: int) -> Shard:
         }
         if cuts and str(ranks) not in cuts:
             raise ValueError(
-                f'{folder} holds shards for {" or ".join(sorted(cuts))} ranks, but the job '
-                f'has {ranks}. Start that many, or partition again with --parts {ranks}.'
+                f'{folder} holds shards for {" or ".join(sorted(cuts))} ranks, but '
+                f'the job has {ranks}. Start that many, or partition again with '
+                f'--parts {ranks}.'
             )
         raise FileNotFoundError(f'{path} is missing. `pyg-dagnn partition` writes it.')
     shard = Shard(**load_file(path, 'shard', VERSION))

@@ -78,7 +78,7 @@ class Embedding(ABC):
 
 
 def out_edges(data: Data) -> CSR:
-    """Row u lists u's targets in order. Repeats add up, and a weight of 0 is no edge."""
+    """Row u lists u's targets in order. Repeats add up; a weight of 0 is no edge."""
     if data.edge_index is None:
         raise ValueError('data has no edge_index.')
     edges = read_edges(data.edge_index, data.edge_weight, data.num_nodes)

@@ -21,7 +21,7 @@ class Rings(NamedTuple):
     layers: int
     start: Array
     degree: Array
-    count: Array
+    times: Array
 
 
 def find_rings(
@@ -98,7 +98,7 @@ def _warp(R: Rings, a: int, b: int, row: Array) -> float:
         diagonal, left = 0.0 if i == R.start[a] else math.inf, math.inf
         for j in range(size):
             x, y = R.degree[i], R.degree[first + j]
-            cost = abs(x - y) / min(x, y) * max(R.count[i], R.count[first + j])
+            cost = abs(x - y) / min(x, y) * max(R.times[i], R.times[first + j])
             left = cost + min(left, min(diagonal, row[j]))
             diagonal, row[j] = row[j], left
     return row[size - 1]

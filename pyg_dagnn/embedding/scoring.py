@@ -41,8 +41,9 @@ def score(
     cut = round(share * len(y))
     if not 0 < cut < len(y) or y.shape[1] < 2 or splits < 1:
         raise ValueError(
-            f'Cannot score {splits} splits with a share of {share} of {len(y)} labelled '
-            f'nodes in {y.shape[1]} classes: each side needs a node, and two classes.'
+            f'Cannot score {splits} splits with a share of {share} of {len(y)} '
+            f'labelled nodes in {y.shape[1]} classes. It takes two classes, and a '
+            'node on each side.'
         )
 
     random, results = np.random.default_rng(seed), []

@@ -40,7 +40,7 @@ class Graph:
 
     def detached(self) -> 'Graph':
         """A compact copy, which the caller's later changes cannot reach."""
-        source, target, weight, *rest = self.given
+        source, target, weight = self.given[:3]
         if values_are_readable(source):
             check_edges(self.given)  # before the indices are narrowed
             source, target = (
@@ -49,7 +49,8 @@ class Graph:
         else:
             source, target = source.clone(), target.clone()
         weight = None if weight is None else weight.clone()
-        return Graph(Edges(source, target, weight, *rest), self.normalize, self.fill)
+        copy = Edges(source, target, weight, *self.given[3:])
+        return Graph(copy, self.normalize, self.fill)
 
     def _once(
         self, build: Callable[..., T], dtype: torch.dtype, device: torch.device
@@ -58,9 +59,9 @@ class Graph:
         key = (build.__name__, dtype, device, compiling)
         if key in self._results:
             return self._results[key]
-        source, target, weight, *rest = self.given
+        source, target, weight = self.given[:3]
         weight = None if weight is None else weight.to(device)
-        given = Edges(source.to(device), target.to(device), weight, *rest)
+        given = Edges(source.to(device), target.to(device), weight, *self.given[3:])
         if not compiling and torch.is_inference_mode_enabled():
             # A later training step could not save inference tensors.
             with torch.inference_mode(False), torch.no_grad():
@@ -81,8 +82,9 @@ class Graph:
 
     def _matrix(self, edges: Edges, dtype: torch.dtype) -> CSR:
         if torch.compiler.is_compiling():
-            arrays = library.compress(*edges, self.normalize, self.fill, dtype)
-            return CSR(*arrays, cols=edges.num_sources)
+            how = (self.normalize, self.fill, dtype)
+            rowptr, col, value = library.compress(*edges, *how)
+            return CSR(rowptr, col, value, edges.num_sources)
         if self.normalize:
             return normalized_matrix(edges, self.fill, dtype)
         return matrix_of(edges, dtype)

@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 MIN_PARALLEL_WORK = 300_000
 
 # GNU's and LLVM's runtimes both export this. Without it, kernels run serially.
-_entry = getattr(ctypes.CDLL(torch._C.__file__), 'GOMP_parallel', None)
+_entry: Any = getattr(ctypes.CDLL(torch._C.__file__), 'GOMP_parallel', None)
 _SYMBOL = 'pyg_dagnn_parallel'
 llvmlite.binding.add_symbol(_SYMBOL, ctypes.cast(_entry, ctypes.c_void_p).value or 1)
 _PID = os.getpid()

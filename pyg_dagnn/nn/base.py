@@ -138,7 +138,7 @@ class GCNLayer(Scriptable):
         """The cached graph if it may be used, or else a new one."""
         form, weight = form_of(adj), weight_of(adj, edge_weight)
         slot = '_cached_adj_t' if form == SPARSE_TENSOR else '_cached_edge_index'
-        num_nodes = x.size(self.node_dim)
+        num_nodes = x.shape[self.node_dim]
         constant = not getattr(weight, 'requires_grad', False)
         if not constant:  # what was cached is out of date after the next step
             setattr(self, slot, None)
@@ -151,8 +151,8 @@ class GCNLayer(Scriptable):
         if usable and (cache := getattr(self, slot)) is not None:
             if cache.given.num_sources != num_nodes:
                 raise ValueError(
-                    f'This layer cached a graph of {cache.given.num_sources} nodes, but '
-                    f'x has {num_nodes}. Pass cached=False if the graph changes.'
+                    f'This layer cached a graph of {cache.given.num_sources} nodes, '
+                    f'but x has {num_nodes}. Pass cached=False if the graph changes.'
                 )
             return cache
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.jit.buffers import empty
+from pyg_dagnn.jit.buffers import empty, tensor
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops import cpu
@@ -78,14 +78,13 @@ def _drop_entries(x: CSR, p: float, seed: int) -> CSR:
     if backend_for(x.value[:, None]) is not cpu:
         keep = _random_bits(seed, torch.arange(size, device=x.col.device)) >= cut
         return CSR(x.rowptr, x.col, x.value * keep * (1 / (1 - p)), x.shape[1])
-    old = [tensor.numpy() for tensor in (x.rowptr, x.col, x.value)]
+    old = [part.numpy() for part in (x.rowptr, x.col, x.value)]
     rowptr, col, value = (np.empty_like(array) for array in old)
     scale = value.dtype.type(1 / (1 - p))
     kept = kernels.sparse(
         *old, seed, cut, scale, np.empty(size, np.uint8), rowptr, col, value
     )
-    new = map(torch.from_numpy, (rowptr, col[:kept], value[:kept]))
-    return CSR(*new, cols=x.shape[1])
+    return CSR(tensor(rowptr), tensor(col[:kept]), tensor(value[:kept]), x.shape[1])
 
 
 def _random_bits(seed: int, index: Tensor) -> Tensor:

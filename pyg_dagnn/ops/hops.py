@@ -51,7 +51,7 @@ def gated_hops(
 def _check(matrix: CSR, x: Tensor) -> None:
     if x.dim() != 2 or x.size(0) != matrix.shape[1]:
         raise ValueError(
-            f'The matrix has {matrix.shape[1]} columns, but x has shape {list(x.shape)}.'
+            f'The matrix has {matrix.shape[1]} columns, but x is {list(x.shape)}.'
         )
     if x.device != matrix.value.device:
         raise ValueError(

@@ -1,6 +1,6 @@
 """A trained model with all that it needs to classify a user's nodes, and its file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -63,7 +63,7 @@ class Schema:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> 'Schema':
-        return cls(**saved | {'columns': Columns(**saved['columns'])})
+        return replace(cls(**saved), columns=Columns(**saved['columns']))
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Classifier:
             != [n.casefold() for n in wanted]
         ):
             raise ValueError(
-                f"The graph's features are not the model's {len(wanted)}, in its order. "
+                f"The features are not the model's {len(wanted)}, in its order. "
                 'Read it with read_graph(..., like=classifier.columns).'
             )
         x, model = self.schema.scaled(data.x), self.model.eval()

@@ -43,9 +43,8 @@ class Recipe:
         return MLP([features, self.hidden, classes], dropout=self.dropout, norm=None)
 
 
-_SHORT = TrainConfig(
-    weight_decay=5e-4, epochs=200, early_stopping=10
-)  # Kipf and Welling
+# Kipf and Welling's protocol.
+_SHORT = TrainConfig(weight_decay=5e-4, epochs=200, early_stopping=10)
 _BASELINES = {
     'gcn': Recipe('gcn', hidden=16, config=_SHORT),
     'mlp': Recipe('mlp', config=_SHORT),
@@ -56,7 +55,16 @@ _DAGNN = {
     'PubMed': Recipe(dropout=0.8, K=20),
 }
 # Chosen on validation nodes by `python -m benchmarks consistency`.
-_CONSISTENT: dict[str, dict[str, float]] = {}
+_CONSISTENT: dict[str, dict[str, float]] = {
+    'Cora': {'temperature': 0.15, 'weight_decay': 0.002},
+    'CiteSeer': {
+        'temperature': 0.15,
+        'drop_node': 0.25,
+        'dropout': 0.2,
+        'passes': 4,
+        'epochs': 2000,
+    },
+}
 
 
 def preset(dataset: str, model: str = 'dagnn', consistency: bool = False) -> Recipe:
@@ -74,18 +82,16 @@ def preset(dataset: str, model: str = 'dagnn', consistency: bool = False) -> Rec
 
 # Table 2: test accuracy in percent and its standard deviation, over 100 runs.
 _COLUMNS = [(name, split) for name in _DAGNN for split in ('public', 'random')]
-# fmt: off
 _TABLE = {
-    'mlp':   [(61.6, .6), (59.8, 2.4), (61.0, 1.), (58.8, 2.2), (74.2, .7), (70.1, 2.4)],
-    'gcn':   [(81.3, .8), (79.1, 1.8), (71.1, .7), (68.2, 1.6), (78.8, .6), (77.1, 2.7)],
-    'gat':   [(83.1, .4), (80.8, 1.6), (70.8, .5), (68.9, 1.7), (79.1, .4), (77.8, 2.1)],
-    'appnp': [(83.3, .5), (81.9, 1.4), (71.8, .4), (69.8, 1.7), (80.1, .2), (79.5, 2.2)],
-    'sgc':   [(81.7, .1), (80.4, 1.8), (71.3, .2), (68.7, 2.1), (78.9, .1), (76.8, 2.6)],
-    'dagnn': [(84.4, .5), (83.7, 1.4), (73.3, .6), (71.2, 1.4), (80.5, .5), (80.1, 1.7)],
+    'mlp': ([61.6, 59.8, 61.0, 58.8, 74.2, 70.1], [0.6, 2.4, 1.0, 2.2, 0.7, 2.4]),
+    'gcn': ([81.3, 79.1, 71.1, 68.2, 78.8, 77.1], [0.8, 1.8, 0.7, 1.6, 0.6, 2.7]),
+    'gat': ([83.1, 80.8, 70.8, 68.9, 79.1, 77.8], [0.4, 1.6, 0.5, 1.7, 0.4, 2.1]),
+    'appnp': ([83.3, 81.9, 71.8, 69.8, 80.1, 79.5], [0.5, 1.4, 0.4, 1.7, 0.2, 2.2]),
+    'sgc': ([81.7, 80.4, 71.3, 68.7, 78.9, 76.8], [0.1, 1.8, 0.2, 2.1, 0.1, 2.6]),
+    'dagnn': ([84.4, 83.7, 73.3, 71.2, 80.5, 80.1], [0.5, 1.4, 0.6, 1.4, 0.5, 1.7]),
 }
-# fmt: on
 PUBLISHED = {
-    (model, *column): cell
+    (model, *column): (mean, deviation)
     for model, row in _TABLE.items()
-    for column, cell in zip(_COLUMNS, row)
+    for column, mean, deviation in zip(_COLUMNS, *row)
 }

@@ -29,7 +29,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def nodes(tmp_path):
-    """Write edges.csv and nodes.csv: weak features on wild scales, and telling edges."""
+    """Write edges.csv and nodes.csv: weak features on wild scales, telling edges."""
     data, random = communities(240), np.random.default_rng(0)
     y, ids = data.y.numpy(), np.array(['=1+1', *(f'{n:03}' for n in range(1, 240))])
     table = pd.DataFrame({'id': ids})

@@ -55,7 +55,8 @@ def test_bad_flags_get_one_line(run, flags, message):
 @pytest.mark.skipif(sys.platform == 'win32', reason='sends a POSIX signal')
 @pytest.mark.parametrize('when', ['importing', 'training'])
 def test_ctrl_c(when, nodes, tmp_path):
-    flags = '-m pyg_dagnn train --edges edges.csv --nodes nodes.csv --label topic --runs 999'
+    flags = '-m pyg_dagnn train --edges edges.csv --nodes nodes.csv --label topic'
+    flags += ' --runs 999'
     process = subprocess.Popen(
         [sys.executable, '-X', 'importtime', *flags.split()],
         cwd=tmp_path,

@@ -156,7 +156,8 @@ def test_a_lost_rank_ends_the_job_which_then_resumes_exactly(tmp_path):
 def test_cora_under_torchrun(data_root):
     with socket.create_server(('127.0.0.1', 0)) as probe:
         port = probe.getsockname()[1]
-    launch = f'-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}'
+    launch = '-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1'
+    launch += f' --master-port {port}'
     train = f'-m pyg_dagnn train --dataset Cora --root {data_root} --json --epochs 400'
     out = subprocess.check_output([sys.executable, *launch.split(), *train.split()])
     assert json.loads(out)['test_accuracy'] > 0.825

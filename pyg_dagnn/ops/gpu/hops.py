@@ -1,4 +1,4 @@
-"""Buffers and launches around the Triton kernels. `ops.portable` defines the results."""
+"""Buffers and launches for the Triton kernels. `ops.portable` defines the results."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -41,7 +41,7 @@ def _lanes(channels: int) -> int:
 
 
 class _Sweep:
-    """Steps that multiply the previous state, which is x or in the ring, by a matrix."""
+    """Steps that multiply the previous state, x or one in the ring, by a matrix."""
 
     def __init__(self, matrix: CSR, x: Tensor, ring: Tensor, slots: int) -> None:
         self.table, segments = matrix.derive(schedule)

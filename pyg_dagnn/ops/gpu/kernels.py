@@ -36,7 +36,8 @@ def _tasks(table: tensor, n: tensor, R: constexpr) -> tensor:
 
 @triton.jit
 def _gather(
-    task: tensor, live: tensor, n: tensor, col: tensor, value: tensor, x: tensor, hubs: tensor,
+    task: tensor, live: tensor, n: tensor,
+    col: tensor, value: tensor, x: tensor, hubs: tensor,
     C: constexpr, W: constexpr, R: constexpr, E: constexpr, HUBS: constexpr,
 ) -> tensor:  # fmt: skip
     """R rows of A x."""
@@ -104,7 +105,7 @@ def blend(
     s: tensor, b: tensor, gates: tensor, gate_slots: tensor, out: tensor,
     C: constexpr, W: constexpr, R: constexpr, E: constexpr, HUBS: constexpr,
 ) -> None:  # fmt: skip
-    """state[k] = A state[k - 1]; gate = sigmoid(state[k] s + b); out += gate state[k]."""
+    """state[k] = hop = A state[k - 1]; gate = sigmoid(hop s + b); out += gate hop."""
     task, row, live = _tasks(table, n, R)
     at, inside = _cells(row, live, C, W)
     so_far = tl.load(out + at, inside & (k > 0), 0)
