@@ -45,12 +45,11 @@ def test_message_passing(run):
     ]
 
 
-def test_the_readme_runs(pytestconfig):
-    scope = {}
-    for block in re.findall(
-        r'```python\n(.*?)```',
-        (pytestconfig.rootpath / 'README.md').read_text('utf-8'),
-        re.S,
-    ):
-        exec(block, scope)
-    assert scope['result'].test_accuracy > 0.5
+@pytest.mark.parametrize('page', ['README', 'docs/own-layer', 'docs/training'])
+def test_the_code_in_the_docs_runs(page, pytestconfig):
+    text, scope = (pytestconfig.rootpath / f'{page}.md').read_text('utf-8'), {}
+    blocks = re.findall(r'```python\n(.*?)```', text, re.S)
+    assert blocks
+    exec('\n'.join(blocks), scope)
+    if 'result' in scope:
+        assert scope['result'].test_accuracy > 0.5

@@ -26,7 +26,10 @@ def setting(default: Any, text: str, zero: bool = False) -> Any:
 
 @dataclass(kw_only=True)
 class Embedding(ABC):
-    """Call `fit`, then read `vectors`: float32 [N, dim], with row i for node i."""
+    """Call `fit`, then read `vectors`: float32 [N, dim], with row i for node i.
+
+    A node without edges gets zeros.
+    """
 
     dim: int = setting(128, 'numbers for each node')
     seed: int = setting(0, 'fixes every random choice', zero=True)
@@ -57,7 +60,9 @@ class Embedding(ABC):
         vectors = self._fit(graph, np.random.default_rng(self.seed))
         if not vectors.isfinite().all():
             raise ValueError('Training diverged. Use a lower lr.')
-        self.vectors = vectors.contiguous()
+        alone = graph.rowptr.diff() == 0
+        alone[graph.col] = False
+        self.vectors = vectors.contiguous().masked_fill_(alone[:, None], 0)
         return self
 
     @abstractmethod

@@ -20,6 +20,7 @@ def test_every_node_gets_a_finite_row(method, edges):
     vectors = method(dim=7).fit(data).vectors
     assert (vectors.shape, vectors.dtype) == ((3, 7), torch.float32)
     assert vectors.isfinite().all() and not vectors.requires_grad
+    assert not vectors[0].any()  # it has no edge
 
 
 def test_a_single_node(method):
