@@ -1,7 +1,6 @@
 """Time and memory against the baselines. One process times every contender."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby, product
@@ -36,9 +35,6 @@ def main(arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
 
     name, on_cpu = f'speed-{args.device}', args.device == 'cpu'
-    if not on_cpu:  # measure what is opt-in, unless the caller turned it off
-        os.environ.setdefault('PYG_DAGNN_TRITON', '1')
-        os.environ.setdefault('PYG_DAGNN_CUDA_GRAPH', '1')
     counts = args.threads if on_cpu else args.threads[:1]
     rows = read(name)
     for threads, (work, measure) in product(counts, WORK.items()):

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_dagnn import DAGNN, GCN, TrainConfig, fit
+from pyg_dagnn import DAGNN, GCN, GCNConv, TrainConfig, fit
+from pyg_dagnn.nn import routing
 from pyg_dagnn.training import step
 from tests.oracle import (
     FORMS,
@@ -22,8 +23,8 @@ pytestmark = needs_gpu
 
 @pytest.fixture(autouse=True, params=['portable', 'triton'])
 def backend(request, monkeypatch):
-    monkeypatch.setenv('PYG_DAGNN_TRITON', str(int(request.param == 'triton')))
-    monkeypatch.setenv('PYG_DAGNN_CUDA_GRAPH', '1')
+    monkeypatch.setenv('PYG_DAGNN_PORTABLE', str(int(request.param == 'portable')))
+    monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 0)
 
 
 @pytest.fixture
@@ -44,6 +45,16 @@ def test_layers_match_the_oracle(cls, form, fuse, graph, x):
     assert (layer.route(x, *adj).name == 'hooks') != fuse
     want = dense_layer(layer, x, *graph, form)
     assert_same(layer(x, *adj), want, [x, *layer.parameters()])
+
+
+@pytest.mark.parametrize('cached', [False, True])
+def test_a_small_graph_is_sorted_only_to_be_used_again(
+    cls, cached, graph, x, monkeypatch
+):
+    monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 31)
+    layer = build(cls, cached=cached).cuda()
+    assert (layer.route(x, *graph).name == 'hooks') == (cls is GCNConv and not cached)
+    assert_same(layer(x, *graph), dense_layer(layer, x, *graph), [x])
 
 
 @pytest.mark.parametrize('n, channels', [(0, 3), (4, 3), (4, 1024), (4, 1500)])

@@ -25,6 +25,11 @@ class Edges(NamedTuple):
     num_targets: int
     form: str  # PyG's rule for self-loops depends on how the edges arrived
 
+    def holding(self, source: Tensor, target: Tensor, weight: Tensor | None) -> 'Edges':
+        # torch 2.8 can compile neither `_replace` nor a slice of a named tuple.
+        sizes = (self.num_sources, self.num_targets)
+        return Edges(source, target, weight, *sizes, self.form)
+
 
 def form_of(adj: Any) -> str:
     if isinstance(adj, Tensor):

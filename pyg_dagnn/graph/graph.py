@@ -40,7 +40,7 @@ class Graph:
 
     def detached(self) -> 'Graph':
         """A compact copy, which the caller's later changes cannot reach."""
-        source, target, weight = self.given[:3]
+        source, target, weight, _, _, _ = self.given
         if values_are_readable(source):
             check_edges(self.given)  # before the indices are narrowed
             source, target = (
@@ -49,7 +49,7 @@ class Graph:
         else:
             source, target = source.clone(), target.clone()
         weight = None if weight is None else weight.clone()
-        copy = Edges(source, target, weight, *self.given[3:])
+        copy = self.given.holding(source, target, weight)
         return Graph(copy, self.normalize, self.fill)
 
     def _once(
@@ -59,9 +59,9 @@ class Graph:
         key = (build.__name__, dtype, device, compiling)
         if key in self._results:
             return self._results[key]
-        source, target, weight = self.given[:3]
+        source, target, weight, _, _, _ = self.given
         weight = None if weight is None else weight.to(device)
-        given = Edges(source.to(device), target.to(device), weight, *self.given[3:])
+        given = self.given.holding(source.to(device), target.to(device), weight)
         if not compiling and torch.is_inference_mode_enabled():
             # A later training step could not save inference tensors.
             with torch.inference_mode(False), torch.no_grad():
@@ -78,7 +78,7 @@ class Graph:
         if self.normalize:
             edges = normalized_edges(edges, self.fill, _wide(dtype))
         weight = None if edges.weight is None else edges.weight.to(dtype)
-        return Edges(edges.source.long(), edges.target.long(), weight, *edges[3:])
+        return edges.holding(edges.source.long(), edges.target.long(), weight)
 
     def _matrix(self, edges: Edges, dtype: torch.dtype) -> CSR:
         if torch.compiler.is_compiling():

@@ -31,7 +31,7 @@ def normalized_edges(edges: Edges, fill: float | None, dtype: torch.dtype) -> Ed
     if values_are_readable(degree):
         _check_degrees(degree)
     weight = _inverse_root(degree)[source] * weight * _inverse_root(degree)[target]
-    return edges._replace(source=source, target=target, weight=weight)
+    return edges.holding(source, target, weight)
 
 
 def normalized_matrix(edges: Edges, fill: float | None, dtype: torch.dtype) -> CSR:

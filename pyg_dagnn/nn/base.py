@@ -10,6 +10,7 @@ from pyg_dagnn.graph import Graph, read_edges
 from pyg_dagnn.graph.edges import (
     EDGE_INDEX,
     SPARSE_TENSOR,
+    Edges,
     form_of,
     to_sparse,
     weight_of,
@@ -68,10 +69,9 @@ class GCNLayer(Scriptable):
 
     def route(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Route:
         """The route that a call with these arguments would take, and why."""
-        sparse = form_of(edge_index) != EDGE_INDEX
-        weight = weight_of(edge_index, edge_weight)
         gate = self.proj if self._multi_hop else None
-        return routing.choose_route(self, x, weight, sparse, gate)
+        weight = weight_of(edge_index, edge_weight)
+        return routing.choose_route(self, x, edge_index, weight, gate)
 
     def __getstate__(self) -> dict[str, Any]:
         # A saved layer holds no internal classes, so later releases can open it.
@@ -165,7 +165,8 @@ class GCNLayer(Scriptable):
     def _read(self, adj: Any, edge_weight: Any, num_nodes: int) -> Graph:
         edges = read_edges(adj, edge_weight, num_nodes, self.flow)
         if self.normalize and edges.form == EDGE_INDEX:
-            edges = edges._replace(num_targets=num_nodes)
+            source, target, weight, _, _, form = edges
+            edges = Edges(source, target, weight, num_nodes, num_nodes, form)
         if edges.num_targets != num_nodes and (self.normalize or self._multi_hop):
             raise ValueError(
                 f'The adjacency is {edges.num_targets} x {num_nodes}. Only GCNConv '

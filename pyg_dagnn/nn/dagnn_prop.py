@@ -7,6 +7,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn.nn.base import GCNLayer
+from pyg_dagnn.nn.features import dense
 from pyg_dagnn.nn.product import gated_product
 
 
@@ -68,7 +69,7 @@ class DAGNNProp(GCNLayer):
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
         adj = self._adjacency(x, edge_index, edge_weight, self.channels)
-        x = x.to_dense()
+        x = dense(x)
         if not torch.jit.is_scripting() and adj.route == 'fused':
             # The loop below, in one operator.
             return gated_product(
@@ -86,7 +87,7 @@ class DAGNNProp(GCNLayer):
     ) -> Tensor:
         """The gate of each node at each hop. [*, N, channels] -> [*, N, K + 1]"""
         adj = self._adjacency(x, edge_index, edge_weight, self.channels)
-        x = x.to_dense()
+        x = dense(x)
         scores = [self.proj(x)]
         for _ in range(self.K):
             x = self._hop(x, adj)

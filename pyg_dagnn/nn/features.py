@@ -13,7 +13,7 @@ from pyg_dagnn.ops.backend import needs_plain_torch
 
 def check_features(x: Any, channels: int, node_dim: int, layer: str) -> None:
     """`channels` is below 1 while a lazy layer has seen no input."""
-    if isinstance(x, tuple | list):
+    if isinstance(x, (tuple, list)):
         raise ValueError(
             f"'{layer}' received a tuple of node features, but takes one tensor. For a "
             'bipartite graph, use GCNConv(normalize=False) on a rectangular adj_t.'
@@ -34,6 +34,11 @@ def check_features(x: Any, channels: int, node_dim: int, layer: str) -> None:
             f'node_dim={node_dim} does not fit x of shape {list(x.shape)}, whose last '
             'dimension holds the channels.'
         )
+
+
+def dense(x: Tensor) -> Tensor:
+    # Compiled by torch 2.8 to 2.11, `to_dense` on a dense tensor loses its gradient.
+    return x if x.layout == torch.strided else x.to_dense()
 
 
 def compressed(x: Tensor) -> Tensor:
@@ -68,7 +73,7 @@ def linear(x: Tensor, lin: Any, dropout: float = 0.0) -> Tensor:
     if matrix := _constant_matrix(x, lin):
         return ops.sparse_linear(matrix, lin.weight, lin.bias, dropout)
     if isinstance(x, Tensor) and (dropout or x.dim() > 2):
-        x = x.to_dense()
+        x = dense(x)
     return lin(ops.dropout(x, dropout) if dropout else x)
 
 

@@ -8,11 +8,13 @@ from torch.nn import Module
 from torch_geometric.nn import Linear
 from torch_geometric.nn.aggr import SumAggregation
 
+from pyg_dagnn.graph.edges import EDGE_INDEX, form_of
 from pyg_dagnn.nn.product import SUMS, needs_gradient
 from pyg_dagnn.nn.propagation import Propagation
 from pyg_dagnn.ops.backend import needs_plain_torch
 
 HOOKS, PRODUCT, FUSED = 'hooks', 'message_and_aggregate', 'fused'
+MIN_GPU_EDGES = 1_000_000  # below this, a sort's launches outlast an [E, C] tensor
 
 
 class Route(NamedTuple):
@@ -23,9 +25,10 @@ class Route(NamedTuple):
 
 
 def choose_route(
-    layer: Propagation, x: Tensor, weight: Any, sparse: bool, gate: Any
+    layer: Propagation, x: Tensor, adj: Any, weight: Any, gate: Any
 ) -> Route:
-    """`sparse` is false for an `edge_index`; `gate` is None for a one-hop layer."""
+    """`gate` is None for a one-hop layer."""
+    sparse = form_of(adj) != EDGE_INDEX
     if reason := sparse and _calls_for_product(layer):
         return Route(PRODUCT, reason)
     if reason := _needs_messages(layer, x, weight):
@@ -34,6 +37,8 @@ def choose_route(
         # As in PyG, `propagate` sends an edge_index through `message`.
         return Route(PRODUCT if sparse else HOOKS, reason)
     if gate is None:
+        if x.is_cuda and not sparse and not _repays_sorting(layer, adj):
+            return Route(HOOKS, 'on a GPU, one hop on a small graph is faster unsorted')
         return Route(PRODUCT, 'nothing needs the individual messages')
     if reason := _watched(layer, 'update'):
         return Route(PRODUCT, reason)
@@ -80,6 +85,15 @@ def _needs_messages(layer: Propagation, x: Tensor, weight: Any) -> str | None:
     if needs_gradient(weight):
         return 'the edge weights need gradients'
     return needs_plain_torch(x)
+
+
+def _repays_sorting(layer: Propagation, edge_index: Tensor) -> bool:
+    return (
+        (layer.cached and layer.normalize)
+        or torch.compiler.is_compiling()
+        or edge_index.size(-1) >= MIN_GPU_EDGES
+        or torch.are_deterministic_algorithms_enabled()  # the hooks add atomically
+    )
 
 
 def _watched(layer: Propagation, step: str) -> str | None:

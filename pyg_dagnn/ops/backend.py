@@ -1,6 +1,9 @@
 """Which implementation runs on a tensor, and when none of them may."""
 
+import functools
+import importlib.util
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
@@ -16,12 +19,23 @@ def backend_for(x: Tensor) -> ModuleType:
         return portable
     if x.is_cpu:
         return cpu
-    if x.is_cuda and os.environ.get('PYG_DAGNN_TRITON') == '1':
+    if x.is_cuda and _can_run_triton(x.device):
         from pyg_dagnn.ops import gpu
 
         if x.size(1) <= gpu.MAX_CHANNELS:
             return gpu
     return portable
+
+
+@functools.cache
+def _can_run_triton(device: torch.device) -> bool:
+    """Triton needs an NVIDIA GPU from Ampere on, and a C compiler for its launchers."""
+    return (
+        importlib.util.find_spec('triton') is not None
+        and torch.version.hip is None
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+        and any(map(shutil.which, (os.environ.get('CC', 'gcc'), 'clang')))
+    )
 
 
 def needs_plain_torch(x: Tensor) -> str | None:

@@ -17,7 +17,7 @@ MAX_NODES = 100_000  # beyond this the GPU is the limit, and replay only holds m
 
 def can_replay(task: Task) -> bool:
     """Only our own models are known to do the same work at every epoch."""
-    if os.environ.get('PYG_DAGNN_CUDA_GRAPH') != '1':
+    if os.environ.get('PYG_DAGNN_CUDA_GRAPH') == '0':
         return False
     model, x = task.model, task.x
     if type(model) not in (DAGNN, GCN) or not x.is_cuda or x.size(0) > MAX_NODES:

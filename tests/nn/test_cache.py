@@ -34,12 +34,13 @@ def test_nothing_is_cached_without_normalising(cls, x):
 def test_another_form_is_fine_and_another_size_is_not(cls, form, x):
     layer, graph = build(cls, cached=True), random_graph(3, 5, loops=False)
     want = layer(x[:3], *graph)
+    assert_close(layer(x[:3], *in_form(form, *graph, 3)), want)
     for n in 2, 4:
         with pytest.raises(
             ValueError, match=f'cached a graph of 3 nodes, but x has {n}'
         ):
             layer(x[:n], *in_form(form, *random_graph(n, 2), n))
-    assert_close(layer(x[:3], *in_form(form, *graph, 3)), want)
+    assert_close(layer(x[:3], *graph), want)
 
 
 @pytest.mark.parametrize(

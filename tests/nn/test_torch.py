@@ -87,6 +87,7 @@ def test_compile_with_changing_graphs(cls, x):
         compiled(x[:7], INDEX, WEIGHT)
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # for torch 2.8
 def test_compile_on_the_hooks_route(cls, x):
     layer, weight = build(cls), WEIGHT.clone().requires_grad_()
     got = torch.compile(layer, fullgraph=True, backend='aot_eager')(x, INDEX, weight)
@@ -131,17 +132,19 @@ def test_export(cls, cached, mode, x):
         assert_same(module(x, *other), dense_layer(layer, x, *other), [x])
 
 
-@pytest.mark.parametrize('form', ['edge_index', 'coo', SPARSE_TENSOR])
+@pytest.mark.parametrize('form', ['edge_index', 'coo', 'csr', SPARSE_TENSOR])
 @pytest.mark.parametrize('normalize', [True, False])
 def test_script(cls, form, normalize, x):
-    layer, adj = (
-        build(cls, cached=True, normalize=normalize),
-        in_form(form, INDEX, WEIGHT, 9),
-    )
+    # Scripted, PyG adds no loops to torch.sparse, and torch-sparse is float32 only.
+    loops = normalize and form not in ('coo', 'csr')
+    layer = build(cls, cached=True, normalize=normalize, add_self_loops=loops).float()
+    x, adj = x.float(), in_form(form, INDEX, WEIGHT.float(), 9)
     want, route = layer(x, *adj), layer.route(x, *adj)
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(layer), file)
-    assert_same(torch.jit.load(io.BytesIO(file.getvalue()))(x, *adj), want, [x])
+    scripted, file = torch.jit.script(layer), io.BytesIO()
+    if form == 'edge_index':  # a loaded script does not know the class SparseTensor
+        torch.jit.save(scripted, file)
+        scripted = torch.jit.load(io.BytesIO(file.getvalue()))
+    assert_same(scripted(x, *adj), want, [x])
     assert layer.route(x, *adj) == route
 
 

@@ -21,7 +21,6 @@ BACKENDS = [
 def device(request, monkeypatch):
     device, backend = request.param
     monkeypatch.setenv('PYG_DAGNN_PORTABLE', str(int(backend == 'portable')))
-    monkeypatch.setenv('PYG_DAGNN_TRITON', '1')
     assert backend_for(torch.ones(1, 1, device=device)).__name__.endswith(backend)
     return device
 
