@@ -64,6 +64,7 @@ _CONSISTENT: dict[str, dict[str, float]] = {
         'passes': 4,
         'epochs': 2000,
     },
+    'PubMed': {'temperature': 0.3},
 }
 
 
