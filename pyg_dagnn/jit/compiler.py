@@ -37,4 +37,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    # Left to itself, LLVM on recent AMD processors unrolls a helper until it is too
+    # large to inline, and passing its arguments then triples the time of a hop.
+    return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
