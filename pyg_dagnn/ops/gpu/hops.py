@@ -1,7 +1,6 @@
 """Buffers and launches for the Triton kernels. `ops.portable` defines the results."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
@@ -31,8 +30,7 @@ class _Launch:
         compiled = self.kernel[self.grid](k, *self.args, num_warps=WARPS)
         if compiled is not None:  # the interpreter compiles nothing
             # Looking the kernel up again would take longer than a small hop runs.
-            stream = torch.cuda.current_stream().cuda_stream
-            self.again = partial(compiled[self.grid], stream=stream)
+            self.again = compiled[self.grid]
             self.args = tuple(
                 arg.data_ptr() if isinstance(arg, Tensor) else arg for arg in self.args
             )
@@ -40,10 +38,6 @@ class _Launch:
 
 def _lanes(channels: int) -> int:
     return 1 << (channels - 1).bit_length()
-
-
-def _rows_in_tile(channels: int, most: int) -> int:
-    return max(min(TILE // _lanes(channels), most), 1)
 
 
 class _Sweep:
@@ -55,14 +49,23 @@ class _Sweep:
         width = _lanes(channels)
         self.states = (x, ring, max(slots, 1), rows)
         self.entries = (matrix.col, matrix.value, x.new_empty(count, channels))
-        step = _rows_in_tile(channels, NARROW_ENTRIES if width <= 16 else ENTRIES)
+        step = min(NARROW_ENTRIES if width <= 16 else ENTRIES, TILE // width)
         block = max(TILE // (width * step), 1)
         self.programs = -(-rows // block)
         self.sizes = (channels, width, block, step, count > 0)
         self.segments = None
         if count:
-            sizes = (channels, width, 1, _rows_in_tile(channels, 64))
-            args = (*self.states, segments, *self.entries, count, *sizes)
+            step = min(TILE // width, 64)
+            args = (
+                *self.states,
+                segments,
+                *self.entries,
+                count,
+                channels,
+                width,
+                1,
+                step,
+            )
             self.segments = _Launch(kernels.segments, count, *args)
 
     def bind(self, kernel: Any, *args: Any) -> _Launch:
@@ -111,7 +114,7 @@ def gated_backward(
     (rows, channels), K = x.shape, gates.size(0) - 1
     x, s, grad = x.contiguous(), s.contiguous(), grad.contiguous()
     grad_x, ring = torch.empty_like(x), x.new_empty(2, rows, channels)
-    block = _rows_in_tile(channels, 128)
+    block = min(TILE // _lanes(channels), 128)
     slopes, sums = torch.empty_like(gates), x.new_empty(-(-rows // block), channels + 1)
     args = (grad, gates, slopes, sums, channels, _lanes(channels), block)
     with torch.cuda.device_of(x):

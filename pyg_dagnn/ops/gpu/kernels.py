@@ -108,14 +108,13 @@ def blend(
     """state[k] = hop = A state[k - 1]; gate = sigmoid(hop s + b); out += gate hop."""
     task, row, live = _tasks(table, n, R)
     at, inside = _cells(row, live, C, W)
+    so_far = tl.load(out + at, inside & (k > 0), 0)
     if k > 0:
-        so_far = tl.load(out + at, inside, 0)
         previous = _state(k - 1, x, ring, slots, n, C)
         hop = _gather(task, live, n, col, value, previous, hubs, C, W, R, E, HUBS)
         tl.store(_state(k, x, ring, slots, n, C) + at, hop, inside)
     else:
         hop = tl.load(x + at, inside, 0)
-        so_far = tl.zeros((R, W), hop.dtype)
     c = tl.arange(0, W)[None, :]
     score = tl.sum(tl.where(c < C, hop * tl.load(s + c, c < C, 0), 0), 1) + tl.load(b)
     gate = 1 / (1 + tl.exp(-score))
@@ -147,10 +146,8 @@ def slope(
         grad_s += a[:, None] * hop
         grad_b += a
         k += 1
-    new_s, new_b = tl.sum(grad_s, 0), tl.sum(grad_b, 0)
-    if later:
-        new_s += tl.load(sums + c, c < C, 0)
-        new_b += tl.load(sums + C)
+    new_s = tl.load(sums + c, (c < C) & later, 0) + tl.sum(grad_s, 0)
+    new_b = tl.load(sums + C, later, 0) + tl.sum(grad_b, 0)
     tl.debug_barrier()  # several warps read what one of them is about to write
     tl.store(sums + c, new_s, c < C)
     tl.store(sums + C, new_b)
