@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from typing import NoReturn
 
@@ -20,6 +21,8 @@ class Parser(argparse.ArgumentParser):
 
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack users' text
+        sys.stdout.reconfigure(errors='backslashreplace')
     parser = Parser(prog='pyg-dagnn', description='Deep graph networks for PyG.')
     commands = parser.add_subparsers(dest='command', required=True)
     try:

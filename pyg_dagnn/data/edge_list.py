@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pyg_dagnn.data.cells import is_number, numbers
-from pyg_dagnn.data.node_table import Key, id_order
+from pyg_dagnn.data.node_table import Key, find_ids, id_order
 from pyg_dagnn.data.table import COMMENT_HINT, Table
 
 SOURCES = (
@@ -133,12 +133,11 @@ def read_rows(table: Table, ids: pd.Index | None, weight: Key | None) -> EdgeRow
         pair = []
         for column in end_columns:
             codes, texts = table.text(chunk, column)
-            found = known.get_indexer(pd.Index(texts, object))
-            if ids is None and (found < 0).any():
-                new = pd.unique(texts[(found < 0) & (texts != '')])
-                known = pd.Index(np.concatenate([known.to_numpy(), new]), object)
-                found = known.get_indexer(pd.Index(texts, object))
-            pair.append(found.astype(np.int32)[codes])
+            if ids is None:
+                unseen = known.get_indexer(pd.Index(texts, object)) < 0
+                if len(new := pd.unique(texts[unseen & (texts != '')])):
+                    known = pd.Index(np.concatenate([known.to_numpy(), new]), object)
+            pair.append(find_ids(known, texts).astype(np.int32)[codes])
             for row in np.flatnonzero(pair[-1] < 0)[:1]:
                 table.fail(_unknown(texts[codes[row]]), chunk.lines[row], column)
         ends.append(np.stack(pair))

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from pyg_dagnn.data import edge_list, node_table
 from pyg_dagnn.data.cells import is_number
 from pyg_dagnn.data.node_table import ID_NAMES, Columns, Key
-from pyg_dagnn.data.table import Dialect, Table
+from pyg_dagnn.data.table import Dialect, Table, brief
 
 File = str | os.PathLike[str]
 
@@ -94,6 +94,9 @@ def read_graph(
         for t in tables
         if t.comments
     ]
+    alone = np.flatnonzero(np.bincount(index.ravel(), minlength=len(rows.ids)) == 0)
+    if len(alone):
+        changes.append(f'nodes without edges: {brief(rows.ids[alone].tolist(), 3)}')
     data.notes = notes + changes
     return data
 
@@ -143,7 +146,7 @@ def read_labels(
         names, found = (
             texts[codes] for codes, texts in (table.text(chunk, c) for c in (0, 1))
         )
-        node = ids.get_indexer(pd.Index(names, object))
+        node = node_table.find_ids(ids, names)
         for row in np.flatnonzero((node < 0) & (found != ''))[:1]:
             table.fail(
                 f'node {names[row]!r} is not in the edge list.', chunk.lines[row], 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,15 @@ def id_order(ids: np.ndarray) -> np.ndarray:
     """Shorter ids first, then by text, so that numbers come in their own order."""
     order = np.argsort(ids, kind='stable')
     return order[np.argsort([len(text) for text in ids[order]], kind='stable')]
+
+
+def find_ids(ids: pd.Index, texts: np.ndarray) -> np.ndarray:
+    """Each text's position in `ids`, or -1. Accents may be composed either way."""
+    found = ids.get_indexer(pd.Index(texts, object))
+    if (missing := found < 0).any():
+        composed = {normalize('NFC', name): n for n, name in enumerate(ids)}
+        found[missing] = [composed.get(normalize('NFC', t), -1) for t in texts[missing]]
+    return found
 
 
 def find_header(
@@ -98,7 +108,10 @@ def choose_columns(
             table.fail('a split needs labels. Name their column with --label.')
         answers.append(table.column(split, '--split-column'))
     if len({id_column, *answers}) <= len(answers):
-        table.fail('the id, the label and the split must be different columns.')
+        table.fail(
+            'the id, the label and the split must be different columns. The id is the '
+            'first, unless --id names another.'
+        )
     taken = {id_column, *answers, *(table.column(key, '--ignore') for key in ignore)}
     features = [column for column in range(table.width) if column not in taken]
     if not features:

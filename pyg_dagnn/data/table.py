@@ -242,10 +242,11 @@ def _fit(texts: Sequence[str], sep: str) -> float:
     """The share of rows that a separator divides alike, leaving out likely titles."""
     rows, top = _split(texts, sep), min(len(texts) // 2, MAX_TITLE_ROWS)
     usual = _usual_width(rows[top:])
-    fits = [len(row) > 1 and 0 <= usual - len(row) <= 1 for row in rows[top:]]
-    fits += [
-        len(row) == usual > 1
-        for row, text in zip(rows[:top], texts)
-        if _DIGITS.search(text)
-    ]
+    marks = Counter(text.count(sep) for text in texts[top:]).most_common(1)[0][0]
+    fits = []
+    for n, (row, text) in enumerate(zip(rows, texts)):
+        if n >= top or _DIGITS.search(text):
+            # Blank last cells shorten a row, but mostly keep their separators.
+            alike = 0 <= usual - len(row) <= (n >= top) or text.count(sep) == marks
+            fits.append(len(row) > 1 and alike)
     return sum(fits) / len(fits)

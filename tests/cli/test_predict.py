@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import pandas as pd
@@ -94,3 +95,11 @@ def test_cora_as_first_published(run, data_root):
         run(f'train {files} --label -1 --save model.pt --json')['test_accuracy'] >= 0.85
     )
     assert run(f'predict model.pt {files} --out out.csv --json')['nodes'] == 2708
+
+
+def test_a_terminal_that_lacks_a_letter(run, nodes, monkeypatch):
+    nodes.replace('cat', 'caf\u00e9').to_csv('nodes.csv', index=False)
+    monkeypatch.setattr('sys.stdout', out := io.TextIOWrapper(io.BytesIO(), 'ascii'))
+    assert run(f'train {FILES} --label topic --epochs 2') == ''
+    out.seek(0)
+    assert r'caf\xe9' in out.read()

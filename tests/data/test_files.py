@@ -79,6 +79,21 @@ def test_every_form_reads_as_the_clean_one(read, form, cells, monkeypatch):
     assert_close(read(edges, None).edge_index, read().edge_index)
 
 
+@pytest.mark.parametrize('labelled', [2, 8, 12])
+def test_blank_labels_do_not_make_decimal_commas_the_separator(read, labelled):
+    answers = ['a;train', 'b;val'] * (labelled // 2) + [';'] * (12 - labelled)
+    rows = [f'n{n};{n};{n},5;{answers[5 * n % 12]}\n' for n in range(12)]
+    nodes = 'id;age;size;topic;part\n' + ''.join(rows)
+    data = read('n0;n1\n', nodes, label='topic', split='part')
+    assert data.x.tolist() == [[n, n + 0.5] for n in range(12)]
+    assert (data.y >= 0).sum() == labelled
+
+
+def test_accents_match_however_they_are_composed(read):
+    data = read('Zoe\u0308,a\n', NODES.replace('007', 'Zo\u00eb'), edges_header=False)
+    assert [data.node_ids[n] for n in data.edge_index[0]] == ['a', 'Zo\u00eb']
+
+
 def test_gzip_and_other_encodings(read):
     assert_is_the_sample(
         read(*(gzip.compress(t.encode()) for t in (EDGES, NODES)), '.csv.gz')
@@ -105,6 +120,7 @@ def test_repeats_loops_and_zero_weights(read):
     data = read(EDGES + 'NA,007,0.5\na,b,0\n')
     assert_is_the_sample(data)
     assert data.notes == ['merged 1 repeated edges', 'dropped 1 edges of weight 0']
+    assert read(nodes=NODES + 'Total,8,9,').notes == ['nodes without edges: Total']
     twice = 'a,b,1\nb,a,3\na,a,5\n'
     for merge, weight in ('sum', 4), ('mean', 2), ('max', 3):
         assert read(twice, merge=merge).edge_weight.tolist() == [5, weight, weight]
