@@ -1,50 +1,50 @@
 """Accuracy and smoothness against depth, and accuracy against labels, on Cora."""
 
 import argparse
-import functools
+from collections.abc import Iterator
 from itertools import groupby, product
 
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
+from torch_geometric.data import Data
 
-from benchmarks import runs
+from benchmarks import graphs, runs
 from benchmarks.harness import ROOT, Row, publish, resume
 from pyg_dagnn import GCN, ops
 from pyg_dagnn.analysis import smoothness
 from pyg_dagnn.data import random_split
-from pyg_dagnn.graph import Graph, read_edges
 from pyg_dagnn.training.presets import preset
 
 HOPS = (1, 2, 5, 10, 20, 50, 100, 200)
 DEPTHS = {'Stacked GCN': range(1, 11), 'Decoupled, no gates': HOPS, 'DAGNN': HOPS}
+# The sum of many hops makes large logits, which the paper's settings cannot steady.
+# DAGNN also runs with each of these, and validation accuracy picks one for each depth.
+SETTINGS = {'usual': {}} | {
+    f'gentle {p}': {'lr': 0.002, 'weight_decay': 5e-4, 'dropout': p}
+    for p in (0.5, 0.65)
+}
+COLOURS = {'DAGNN': 'C0', 'DAGNN, tuned': 'C2', 'Decoupled, no gates': 'C1'}
 LABELS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
-@functools.lru_cache(1)
-def power(K: int) -> Tensor:
-    """Cora's Â^K, which is small enough to hold densely."""
-    data = runs.dataset('Cora')
-    edges = read_edges(data.edge_index, None, data.num_nodes)
-    result = torch.eye(data.num_nodes)
-    matrix = Graph(edges, normalize=True, fill=1.0).matrix(result.dtype, result.device)
-    for _ in range(K):
-        result = ops.hop(matrix, result)
-    return result.masked_fill_(result < 1e-20, 0)  # subnormal numbers are slow
-
-
 class LastHop(torch.nn.Module):
-    def __init__(self, K: int) -> None:
+    """Â^K x, with no gates."""
+
+    def __init__(self, data: Data, K: int) -> None:
         super().__init__()
-        self.K = K
+        self.matrix, self.K = graphs.matrix_of(data.edge_index, data.num_nodes), K
 
     def forward(self, x: Tensor, *_: object) -> Tensor:
-        return power(self.K) @ x
+        for _ in range(self.K):
+            x = ops.hop(self.matrix, x)
+        return x
 
 
-def at_depth(model: str, depth: int, seed: int) -> Row:
+def at_depth(model: str, depth: int, settings: str, seed: int) -> Row:
     data = runs.dataset('Cora')
-    recipe = preset('Cora', 'gcn' if model == 'Stacked GCN' else 'dagnn').but(K=depth)
+    recipe = preset('Cora', 'gcn' if model == 'Stacked GCN' else 'dagnn')
+    recipe = recipe.but(K=depth, **SETTINGS[settings])
     if model == 'Decoupled, no gates':
         # One hop's logits are smaller than the sum of K + 1, and underfit (under 60%
         # on validation) with DAGNN's weight decay.
@@ -57,11 +57,21 @@ def at_depth(model: str, depth: int, seed: int) -> Row:
             )
         net = recipe.build(features, classes)
         if model != 'DAGNN':
-            net.prop = LastHop(depth)
+            net.prop = LastHop(data, depth)
         return net
 
     net, scores = runs.train(build, data, recipe.config, seed, 'cpu')
-    return scores | {'smoothness': smoothness(net(data.x, data.edge_index))}
+    logits = net(data.x, data.edge_index)
+    logits = logits - logits.mean(1, keepdim=True)  # softmax ignores a shared offset
+    return scores | {'smoothness': smoothness(logits)}
+
+
+def tuned(rows: list[Row]) -> Iterator[Row]:
+    """At each depth, DAGNN's runs with the settings that did best on validation."""
+    for _, same in groupby(rows, lambda row: row['depth']):
+        groups = [list(group) for _, group in groupby(same, lambda r: r['settings'])]
+        for row in max(groups, key=lambda group: runs.mean(group, 'val')):
+            yield row | {'model': 'DAGNN, tuned'}
 
 
 def with_labels(model: str, labels: int, seed: int) -> Row:
@@ -83,7 +93,7 @@ def curves(rows: list[Row], x: str, y: str) -> dict[str, dict[int, float]]:
 def report(name: str, ax, lines: dict[str, dict[int, float]], x: str, y: str) -> None:
     ticks = sorted(lines['DAGNN'])
     for model, line in lines.items():
-        colour = {'DAGNN': 'C0', 'Decoupled, no gates': 'C1'}.get(model, 'C3')
+        colour = COLOURS.get(model, 'C3')
         ax.plot(line.keys(), line.values(), f'{colour}o-', markersize=4, label=model)
     ax.set(xscale='log', xlabel=x, ylabel=y)
     ax.set_xticks(ticks, ticks)
@@ -101,11 +111,14 @@ def report(name: str, ax, lines: dict[str, dict[int, float]], x: str, y: str) ->
 def main(arguments: list[str]) -> None:
     argparse.ArgumentParser(description=__doc__).parse_args(arguments)
     jobs = [
-        {'model': model, 'depth': depth, 'seed': seed}
+        {'model': model, 'depth': depth, 'settings': settings, 'seed': seed}
         for model, depths in DEPTHS.items()
-        for depth, seed in product(depths, range(5))
+        for depth, settings, seed in product(depths, SETTINGS, range(5))
+        if model == 'DAGNN' or settings == 'usual'
     ]
-    deep = resume('depth', jobs, at_depth)
+    rows = resume('depth', jobs, at_depth)
+    deep = [row for row in rows if row['settings'] == 'usual']
+    deep += tuned([row for row in rows if row['model'] == 'DAGNN'])
     jobs = [
         {'model': model, 'labels': labels, 'seed': seed}
         for model, labels, seed in product(('GCN', 'DAGNN'), LABELS, range(10))
@@ -119,6 +132,6 @@ def main(arguments: list[str]) -> None:
     smooth = curves(deep, 'depth', 'smoothness')
     report('smoothness', middle, smooth, depth, 'Smoothness (lower is smoother)')
     report('labels', right, curves(few, 'labels', 'test'), 'Labels a class', accuracy)
-    left.legend(frameon=False)
+    middle.legend(frameon=False)
     right.legend(frameon=False)
     figure.savefig(ROOT / 'docs' / 'depth.png', dpi=120)

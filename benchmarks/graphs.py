@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_dagnn.graph import CSR, Graph, read_edges
+
 ARXIV = (169_343, 1_166_243)  # the nodes and undirected edges of ogbn-arxiv
 PRODUCTS = (2_449_029, 61_859_140)  # and of ogbn-products
 
@@ -44,3 +46,9 @@ def sampled(index: Tensor, nodes: int, seed: int) -> tuple[Tensor, int]:
     near = torch.cat([seeds, index[0, torch.isin(index[1], seeds)]])
     names, index = index[:, torch.isin(index[1], near)].unique(return_inverse=True)
     return index, len(names)
+
+
+def matrix_of(index: Tensor, nodes: int) -> CSR:
+    """The normalised adjacency."""
+    graph = Graph(read_edges(index, None, nodes), normalize=True, fill=1.0)
+    return graph.matrix(torch.float32, index.device)

@@ -21,7 +21,7 @@ from benchmarks import graphs, layers
 from benchmarks.harness import Row, measure, publish, race, resident_mib, write
 from pyg_dagnn import DAGNN, DAGNNProp, TrainConfig, fit, ops
 from pyg_dagnn.data import read_graph
-from pyg_dagnn.graph import CSR, Graph, read_edges
+from pyg_dagnn.graph import CSR
 from pyg_dagnn.ops.cpu.schedule import schedule
 
 _START_UP = """
@@ -35,12 +35,6 @@ for layer in DAGNNProp(7, 10), GCNConv(7, 64):
     marks.append(time.perf_counter())
 print(json.dumps([b - a for a, b in zip(marks, marks[1:])]))
 """
-
-
-def matrix_of(index: torch.Tensor, n: int) -> CSR:
-    return Graph(read_edges(index, None, n), True, 1.0).matrix(
-        torch.float32, index.device
-    )
 
 
 def growth() -> Iterator[Row]:
@@ -88,7 +82,7 @@ def hub() -> Iterator[Row]:
 
 def bandwidth() -> Iterator[Row]:
     index, n = layers.graph('large', 'cpu')
-    matrix, x = matrix_of(index, n), torch.randn(n, 40)
+    matrix, x = graphs.matrix_of(index, n), torch.randn(n, 40)
     source, target = torch.rand(2, 1 << 27)
     ms = race(
         {'hop': partial(ops.hop, matrix, x), 'copy': partial(target.copy_, source)}
@@ -104,7 +98,7 @@ def bandwidth() -> Iterator[Row]:
 
 def preparation() -> Iterator[Row]:
     def ours(index: torch.Tensor, n: int) -> None:
-        matrix = matrix_of(index, n)
+        matrix = graphs.matrix_of(index, n)
         schedule(matrix), schedule(matrix.t())
 
     def peer(index: torch.Tensor, n: int) -> None:
