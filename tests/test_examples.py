@@ -45,7 +45,9 @@ def test_message_passing(run):
     ]
 
 
-@pytest.mark.parametrize('page', ['README', 'docs/own-layer', 'docs/training'])
+@pytest.mark.parametrize(
+    'page', ['README', 'docs/own-layer', 'docs/training', 'docs/embeddings']
+)
 def test_the_code_in_the_docs_runs(page, pytestconfig):
     text, scope = (pytestconfig.rootpath / f'{page}.md').read_text('utf-8'), {}
     blocks = re.findall(r'```python\n(.*?)```', text, re.S)
