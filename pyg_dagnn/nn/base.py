@@ -87,6 +87,17 @@ class GCNLayer(Scriptable):
             return self.propagate(adj.edges, x=x, edge_weight=adj.weight)
         return self.propagate(adj.edges, x=x, edge_weight=adj.weight, size=adj.size)
 
+    def _add(self, out: Tensor, bias: Tensor, adj: Adjacency) -> Tensor:
+        """`out + bias`, in place if `out` comes straight from a CPU kernel.
+
+        Fresh memory for the sum can cost as much as the hop did.
+        """
+        if not torch.jit.is_scripting():
+            unseen = adj.route != '' and not routing.is_overridden(self, 'update')
+            if unseen and out.is_cpu and out.dtype == bias.dtype:
+                return out.add_(bias)
+        return out + bias
+
     def _adjacency(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor, channels: int
     ) -> Adjacency:

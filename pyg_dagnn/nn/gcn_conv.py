@@ -73,4 +73,4 @@ class GCNConv(GCNLayer):
         x = self.lin(x) if torch.jit.is_scripting() else linear(x, self.lin)
         out = self._hop(x.to(adj.dtype), adj)
         # Not in `update`, which `decomposed_layers` runs on slices of the channels.
-        return out if self.bias is None else out + self.bias
+        return out if self.bias is None else self._add(out, self.bias, adj)

@@ -159,3 +159,14 @@ def test_a_replaced_gate_runs():
             for k in range(4)
         )
         assert_same(prop(X, *GRAPH), want, list(proj.parameters()))
+
+
+def test_the_bias_leaves_what_update_returned_unchanged():
+    class Squashed(GCNConv):
+        def update(self, inputs):
+            self.kept = inputs.tanh()
+            return self.kept
+
+    layer = Squashed(3, 3).double()
+    torch.nn.init.ones_(layer.bias)
+    assert_close(layer(X, *GRAPH), layer.kept + 1)
