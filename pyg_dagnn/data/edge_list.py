@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pyg_dagnn.data.cells import is_number, numbers
-from pyg_dagnn.data.node_table import Key, find_ids, id_order
-from pyg_dagnn.data.table import COMMENT_HINT, Table
+from pyg_dagnn.data.ids import Numbering, id_order
+from pyg_dagnn.data.node_table import Key
+from pyg_dagnn.data.table import COMMENT_HINT, Table, trimmed
 
 SOURCES = (
     'source',
@@ -127,20 +128,14 @@ def _recurs(table: Table, row: int, cells: list[str]) -> bool:
 def read_rows(table: Table, ids: pd.Index | None, weight: Key | None) -> EdgeRows:
     """Without `ids`, the nodes are those that the edges name."""
     end_columns, weight_column = _columns(table, weight)
-    known = pd.Index([], object) if ids is None else ids
-    ends, weights, lines = [], [], []
+    numbering, ends, weights, lines = Numbering(ids), [], [], []
     for chunk in table.chunks():
-        pair = []
-        for column in end_columns:
-            codes, texts = table.text(chunk, column)
-            if ids is None:
-                unseen = known.get_indexer(pd.Index(texts, object)) < 0
-                if len(new := pd.unique(texts[unseen & (texts != '')])):
-                    known = pd.Index(np.concatenate([known.to_numpy(), new]), object)
-            pair.append(find_ids(known, texts).astype(np.int32)[codes])
-            for row in np.flatnonzero(pair[-1] < 0)[:1]:
-                table.fail(_unknown(texts[codes[row]]), chunk.lines[row], column)
-        ends.append(np.stack(pair))
+        cells = chunk.cells[:, end_columns]
+        found = numbering.numbers(cells)
+        for row, end in np.argwhere(found < 0)[:1]:
+            problem = _unknown(trimmed(cells[row, end]))
+            table.fail(problem, chunk.lines[row], end_columns[end])
+        ends.append(found.T.copy())
         lines.append(chunk.lines)
         if weight_column is not None:
             weights.append(numbers(table, chunk, [weight_column])[:, 0])
@@ -149,14 +144,16 @@ def read_rows(table: Table, ids: pd.Index | None, weight: Key | None) -> EdgeRow
                 table.fail(problem, chunk.lines[row], weight_column)
 
     if table.comments and table.dialect.comments is None:
-        for name in [name for name in known if name[0] in '#%'][:1]:
+        for name in [name for name in numbering.nodes if name[0] in '#%'][:1]:
             table.fail(f'the id {name!r} looks like a comment.{COMMENT_HINT}')
     index = np.concatenate(ends, axis=1)
     if ids is None:
-        order = id_order(known.to_numpy())
-        known, index = known[order], order.argsort().astype(np.int32)[index]
+        names = np.array(list(numbering.nodes), object)
+        order = id_order(names)
+        ids = pd.Index(names[order], object)
+        index = order.argsort().astype(np.int32)[index]
     return EdgeRows(
-        known,
+        ids,
         index,
         np.concatenate(weights) if weights else None,
         np.concatenate(lines),
@@ -198,7 +195,7 @@ def merge_rows(
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """Sorted, distinct edges, both ways unless `directed`, and notes on changes."""
     size = len(rows.ids)
-    source, target = rows.ends if directed else np.sort(rows.ends, axis=0)
+    source, target = rows.ends if directed else (rows.ends.min(0), rows.ends.max(0))
     keys, weight = source.astype(np.int64) * size + target, rows.weight
     if weight is None:
         keys.sort()

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data import edge_list, node_table
 from pyg_dagnn.data.cells import is_number
+from pyg_dagnn.data.ids import Numbering
 from pyg_dagnn.data.node_table import ID_NAMES, Columns, Key
 from pyg_dagnn.data.table import Dialect, Table, brief
 
@@ -141,12 +142,10 @@ def read_labels(
     if table.width != 2:
         table.fail(f'{table.width} columns, but labels come as node and label.')
 
-    nodes, labels = [], []
+    numbering, nodes, labels = Numbering(ids), [], []
     for chunk in table.chunks():
-        names, found = (
-            texts[codes] for codes, texts in (table.text(chunk, c) for c in (0, 1))
-        )
-        node = node_table.find_ids(ids, names)
+        names, found = chunk.text(0), chunk.text(1)
+        node = numbering.numbers(chunk.cells[:, 0])
         for row in np.flatnonzero((node < 0) & (found != ''))[:1]:
             table.fail(
                 f'node {names[row]!r} is not in the edge list.', chunk.lines[row], 0

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from pyg_dagnn.data.cells import is_number, numbers
+from pyg_dagnn.data.ids import id_order
 from pyg_dagnn.data.table import Table, brief
 
 Key = str | int
@@ -40,21 +40,6 @@ class Nodes(NamedTuple):
     x: np.ndarray
     labels: np.ndarray | None
     split: np.ndarray | None  # values of SPLITS
-
-
-def id_order(ids: np.ndarray) -> np.ndarray:
-    """Shorter ids first, then by text, so that numbers come in their own order."""
-    order = np.argsort(ids, kind='stable')
-    return order[np.argsort([len(text) for text in ids[order]], kind='stable')]
-
-
-def find_ids(ids: pd.Index, texts: np.ndarray) -> np.ndarray:
-    """Each text's position in `ids`, or -1. Accents may be composed either way."""
-    found = ids.get_indexer(pd.Index(texts, object))
-    if (missing := found < 0).any():
-        composed = {normalize('NFC', name): n for n, name in enumerate(ids)}
-        found[missing] = [composed.get(normalize('NFC', t), -1) for t in texts[missing]]
-    return found
 
 
 def find_header(
@@ -159,8 +144,7 @@ def read_nodes(table: Table, columns: Columns, dtype: np.dtype) -> Nodes:
     advice = ' Features must be numbers; leave a column out with --ignore.'
     for chunk in table.chunks():
         for parts, column in zip(texts, (columns.id, *columns.answers)):
-            codes, distinct = table.text(chunk, column)
-            parts.append(distinct[codes])
+            parts.append(chunk.text(column))
         blocks.append(numbers(table, chunk, columns.features, advice).astype(dtype))
         line_blocks.append(chunk.lines)
     (ids, *answers), lines = map(np.concatenate, texts), np.concatenate(line_blocks)

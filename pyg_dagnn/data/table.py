@@ -19,7 +19,7 @@ import pandas as pd
 from pyg_dagnn.data.output import unescape
 
 MAX_BYTES = 2 << 30  # of text, unpacked: some 150 million edges
-CHUNK_CELLS = 2_000_000
+CHUNK_CELLS = 200_000  # more would be slower: their strings outgrow the cache
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 SEPARATORS = ('\t', ';', ',', ' ')  # a comma or a space may be part of a cell
@@ -54,6 +54,9 @@ class Dialect:
 class Chunk(NamedTuple):
     cells: np.ndarray  # [rows, columns] of str
     lines: np.ndarray  # each row's line in the file
+
+    def text(self, column: int) -> np.ndarray:
+        return np.array([*map(trimmed, self.cells[:, column])], object)
 
 
 class Table:
@@ -125,11 +128,6 @@ class Table:
                 return
             yield Chunk(self._parse(texts, lines), np.array(lines))
 
-    def text(self, chunk: Chunk, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """A column as codes into its texts, each of which is trimmed just once."""
-        codes, texts = pd.factorize(chunk.cells[:, column])
-        return codes, np.array([unescape(text.strip()) for text in texts], object)
-
     def fail(
         self, problem: str, line: int | None = None, column: int | None = None
     ) -> NoReturn:
@@ -180,6 +178,9 @@ class Table:
         try:
             with io.TextIOWrapper(self._open(), self.dialect.encoding) as file:
                 for number, line in enumerate(file, 1):
+                    if line[0].isalnum() and '\0' not in line:  # nearly every line
+                        yield number, line
+                        continue
                     content = line.lstrip('\ufeff \t,;\n')
                     if not content or not content.strip('" \t,;\n'):
                         continue
@@ -209,6 +210,10 @@ class Table:
                     self.fail(f'over the limit of {MAX_BYTES / 2**30:g} GiB of text.')
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             self.fail(f'not a whole gzip file ({error}).')
+
+
+def trimmed(cell: str) -> str:
+    return unescape(cell.strip())
 
 
 def brief(names: Sequence[str], most: int = 8) -> str:
