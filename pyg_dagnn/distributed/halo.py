@@ -10,6 +10,7 @@ from torch.nn import Module
 
 from pyg_dagnn import ops
 from pyg_dagnn.distributed.shards import Shard
+from pyg_dagnn.jit.buffers import empty
 from pyg_dagnn.nn import DAGNN
 
 
@@ -27,7 +28,7 @@ class ShardedDAGNN(Module):
         out = prop.proj(hop).sigmoid() * hop
         for _ in range(prop.K):
             hop = ops.hop(self.matrix, _WithHalo.apply(hop, self))
-            out = torch.addcmul(out, prop.proj(hop).sigmoid(), hop)
+            out.addcmul_(prop.proj(hop).sigmoid(), hop)
         return out
 
     def exchange(
@@ -43,9 +44,9 @@ class _WithHalo(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, net: ShardedDAGNN) -> Tensor:
         ctx.net, shard = net, net.shard
-        out = x.new_empty(net.matrix.shape[1], x.size(1))
+        out = _rows_like(x, net.matrix.shape[1])
         out[: len(x)] = x
-        outbox = x.index_select(0, net.send)
+        outbox = torch.index_select(x, 0, net.send, out=_rows_like(x, len(net.send)))
         net.exchange(out[len(x) :], outbox, shard.receive_counts, shard.send_counts)
         return out
 
@@ -54,8 +55,15 @@ class _WithHalo(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         """The halo's gradients go back the way its rows came."""
         net, shard, rows = ctx.net, ctx.net.shard, ctx.net.matrix.shape[0]
-        inbox = grad.new_empty(len(net.send), grad.size(1))
+        inbox = _rows_like(grad, len(net.send))
         net.exchange(
             inbox, grad[rows:].contiguous(), shard.send_counts, shard.receive_counts
         )
         return grad[:rows].index_add(0, net.send, inbox), None
+
+
+def _rows_like(x: Tensor, rows: int) -> Tensor:
+    # Between the kept hops, torch's own CPU buffers leave holes that are never reused.
+    if x.is_cpu:
+        return empty(rows, x.size(1), dtype=x.dtype)
+    return x.new_empty(rows, x.size(1))

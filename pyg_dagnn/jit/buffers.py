@@ -13,6 +13,7 @@ from pyg_dagnn.jit.compiler import Array
 _HUGE = 4 << 20  # from this size NumPy asks Linux for huge pages; torch never does
 _SMALL = 4 << 10  # aligning less than this costs more than it saves
 _NUMPY_TYPES = {
+    torch.float16: np.float16,
     torch.float32: np.float32,
     torch.float64: np.float64,
     torch.int32: np.int32,
