@@ -8,6 +8,7 @@ import importlib.util
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -53,7 +54,7 @@ def fastnode2vec(data: Data) -> Tensor:
     return torch.from_numpy(np.stack([peer.wv[n] for n in range(data.num_nodes)]))
 
 
-def ensmallen(data: Data) -> Tensor:
+def ensmallen(data: Data, epochs: int = 1) -> Tensor:
     from ensmallen import Graph, models
 
     with tempfile.NamedTemporaryFile('w', suffix='.csv') as file:
@@ -74,7 +75,7 @@ def ensmallen(data: Data) -> Tensor:
         return_weight=1 / NODE2VEC.p,
         explore_weight=1 / NODE2VEC.q,
         number_of_negative_samples=NODE2VEC.negatives,
-        epochs=1,
+        epochs=epochs,
         verbose=False,
     )
     vectors = torch.from_numpy(peer.fit_transform(graph)[0])
@@ -85,27 +86,31 @@ def ours(embedding) -> Callable[[Data], Tensor]:
     return lambda data: embedding.fit(data).vectors
 
 
+BIASED = 'node2vec, p = q = 0.25'
 METHODS = {
     'DeepWalk': ours(DeepWalk()),
-    'node2vec, p = q = 0.25': ours(NODE2VEC),
+    'node2vec': ours(Node2Vec()),
+    BIASED: ours(NODE2VEC),
     'LINE': ours(LINE()),
     'SDNE': ours(SDNE()),
     'struc2vec': ours(Struc2Vec()),
     'Log-degree alone': lambda data: degree(data.edge_index[0]).log1p()[:, None],
+}
+PEERS = {
     'fastnode2vec': fastnode2vec,
     'ensmallen': ensmallen,
+    'ensmallen 10 epochs': partial(ensmallen, epochs=10),
 }
 
 
 def quality(graph: str, method: str) -> Row:
     edges, labels = (Path(os.environ['PYG_DAGNN_DATA'], name) for name in FILES[graph])
     data, vectors = read_graph(edges), []
-    if method != 'ensmallen':  # leaves compiling out
-        METHODS[method](
-            Data(edge_index=to_undirected(torch.randint(9, (2, 99))), num_nodes=9)
-        )
-    seconds = measure(lambda: vectors.append(METHODS[method](data)))[0]
-    share, splits = (0.8, 20) if 'airports' in graph else (0.5, 3)
+    embed = (METHODS | PEERS)[method]
+    if 'ensmallen' not in method:  # leaves compiling out
+        embed(Data(edge_index=to_undirected(torch.randint(9, (2, 99))), num_nodes=9))
+    seconds = measure(lambda: vectors.append(embed(data)))[0]
+    share, splits = (0.8, 20) if 'airports' in graph else (0.5, 10)
     f1 = score(vectors[0], read_labels(labels, data.node_ids)[0], share, splits)
     return {
         'Micro-F1': f'{f1.micro:.3f}',
@@ -138,14 +143,14 @@ def large(method: str, nodes: int) -> Row:
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--only', choices=['quality', 'large'])
-    only, names = parser.parse_args(arguments).only, list(METHODS)
+    only = parser.parse_args(arguments).only
     torch.set_num_threads(2)
     if only != 'large':
-        peers = [name for name in names[6:] if importlib.util.find_spec(name)]
+        peers = [name for name in PEERS if importlib.util.find_spec(name.split()[0])]
         plan = {
-            'BlogCatalog': [names[1], *peers, names[0], *names[2:4]],
-            'Wiki': names[:4],
-            'USA airports': [*names[4:6], names[1]],
+            'BlogCatalog': [BIASED, *peers, 'DeepWalk', 'LINE', 'SDNE'],
+            'Wiki': ['node2vec', BIASED, 'DeepWalk', 'LINE', 'SDNE'],
+            'USA airports': ['struc2vec', 'Log-degree alone', BIASED],
         }
         jobs = [
             {'graph': g, 'method': m} for g, methods in plan.items() for m in methods

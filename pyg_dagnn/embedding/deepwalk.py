@@ -47,11 +47,12 @@ class WalkEmbedding(Embedding):
 class DeepWalk(WalkEmbedding):
     """DeepWalk (Perozzi, Al-Rfou and Skiena 2014): steps follow the edges' weights.
 
-    The paper's setting is the default with `hierarchical_softmax=True`.
+    The paper's setting is the default with `hierarchical_softmax=True, lr=0.025`.
     """
 
     walks_per_node: int = setting(80, 'walks that start at each node')
     walk_length: int = setting(40, 'nodes in a walk')
+    lr: float = setting(0.01, 'the first learning rate; it falls linearly')
 
 
 @dataclass(kw_only=True)
