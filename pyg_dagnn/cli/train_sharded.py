@@ -2,6 +2,8 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
 from itertools import islice
@@ -38,13 +40,14 @@ def run(args: Namespace) -> None:
     if device.type == 'cuda':
         torch.cuda.set_device(device)
     try:
-        dist.init_process_group(
-            'nccl' if device.type == 'cuda' else 'gloo',
-            store=None if 'WORLD_SIZE' in os.environ else dist.HashStore(),
-            rank=rank,
-            world_size=ranks,
-            timeout=timedelta(seconds=args.timeout or TIMEOUT),
-        )
+        with _stdout_to_stderr():
+            dist.init_process_group(
+                'nccl' if device.type == 'cuda' else 'gloo',
+                store=None if 'WORLD_SIZE' in os.environ else dist.HashStore(),
+                rank=rank,
+                world_size=ranks,
+                timeout=timedelta(seconds=args.timeout or TIMEOUT),
+            )
         _train(args, shard or _shard_on_the_fly(args, rank, ranks), device)
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and 'gloo' not in str(error).lower():
@@ -56,6 +59,18 @@ def run(args: Namespace) -> None:
     finally:
         if dist.is_initialized():
             dist.destroy_process_group()
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """The gloo of torch 2.8 greets on stdout, from C++, which would spoil --json."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _shard_on_the_fly(args: Namespace, rank: int, ranks: int) -> Shard:
