@@ -1,6 +1,8 @@
 """A user's files as a PyG graph."""
 
 import os
+import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -82,6 +84,7 @@ def read_graph(
         else:
             columns = node_table.match_columns(table, like, id)
         ids = _add_nodes(data, table, columns, dtype)
+        notes += _look_alikes(data.get('class_names', []))
 
     notes += edge_list.find_header(tables[0], edges_header, ids)
     rows = edge_list.read_rows(tables[0], ids, weight)
@@ -119,6 +122,18 @@ def _add_nodes(
         for code, name in enumerate(('train', 'val', 'test'), 1):
             data[f'{name}_mask'] = torch.from_numpy(nodes.split == code) & (data.y >= 0)
     return nodes.ids
+
+
+def _look_alikes(classes: list[str]) -> list[str]:
+    """Notes on classes that may be one class, typed in two ways."""
+    groups = defaultdict(list)
+    for name in classes:
+        groups[unicodedata.normalize('NFKC', name).casefold().rstrip('.')].append(name)
+    return [
+        f'kept apart classes that look alike: {brief(names)}'
+        for names in groups.values()
+        if len(names) > 1
+    ]
 
 
 def read_labels(

@@ -24,6 +24,7 @@ SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 SEPARATORS = ('\t', ';', ',', ' ')  # a comma or a space may be part of a cell
 _DIGITS = re.compile(r'[\t;, ]-?\d+([.,]\d+)?[\t;,]')  # a number among other cells
+_DECIMAL_COMMA = re.compile(r'[-+]?\d+,\d+([eE][-+]?\d+)?')
 COMMENT_HINT = (
     " Lines that start with # or % are comments, unless you pass --comments ''."
 )
@@ -67,6 +68,7 @@ class Table:
         self.header: list[str] | None = None
         self.start = 0  # rows above the data
         self.decimal = dialect.decimal
+        self.doubt = ''  # about the separator, for any later error
         self._check_size()
         sample = list(islice(self._lines(), SAMPLE_ROWS))
         if not sample:
@@ -77,6 +79,8 @@ class Table:
         self.width = _usual_width(self.sample)
         if self.width < 2:
             self.fail('only one column. Name the separator with --sep.', self.lines[-1])
+        if not dialect.sep and self.sep != ' ':
+            self.doubt = _doubt(texts, self.sep)
 
     def begin(self, row: int, header: bool) -> list[str]:
         """Start at a row of the sample. Returns notes on what that leaves out."""
@@ -139,7 +143,7 @@ class Table:
                 else ''
             )
             place += f', column {column + 1}{name}'
-        raise ValueError(f'{place}: {problem}')
+        raise ValueError(f'{place}: {problem}{self.doubt}')
 
     def _parse(self, texts: list[str], lines: list[int]) -> np.ndarray:
         try:
@@ -255,3 +259,15 @@ def _fit(texts: Sequence[str], sep: str) -> float:
             alike = 0 <= usual - len(row) <= (n >= top) or text.count(sep) == marks
             fits.append(len(row) > 1 and alike)
     return sum(fits) / len(fits)
+
+
+def _doubt(texts: Sequence[str], sep: str) -> str:
+    """Name another separator that divides the rows as well, decimals aside."""
+    for other in ',;'.replace(sep, ''):
+        if _fit(texts, other) >= _fit(texts, sep) and any(
+            other in cell and not _DECIMAL_COMMA.fullmatch(cell)
+            for row in _split(texts, sep)
+            for cell in row
+        ):
+            return f' Cells were split at {sep!r}; if {other!r} is meant, pass --sep.'
+    return ''

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -198,6 +199,23 @@ def test_an_ambiguity_names_the_flag_that_settles_it(
     )
 
 
+def test_an_error_names_a_second_separator_that_fits(read):
+    edges, nodes = 'a;b,a;b,1.5\nc;,d,2\nc;,c;,3\n', 'a;b,1,2,p\nc;,3,4,q\nd,5,6,p\n'
+    with pytest.raises(ValueError, match="split at ';'; if ',' is meant, pass --sep"):
+        read(edges, nodes)
+    assert read(edges, nodes, sep=',').node_ids == ['d', 'c;', 'a;b']
+    with pytest.raises(ValueError, match=r'is not in the node table\.$'):
+        read('a;b;1,5\nb;z;2,5\n')  # decimal commas raise no doubt
+
+
+@pytest.mark.parametrize('twin', ['CAT', 'cat.', '\uff43\uff41\uff54'])
+def test_classes_that_look_alike_are_named(read, twin):
+    data = read(nodes=NODES.replace('7,cat', f'7,{twin}'))
+    assert set(data.class_names) == {'cat', 'dog', twin}
+    pair = ', '.join(sorted(['cat', twin]))
+    assert data.notes == [f'kept apart classes that look alike: {pair}']
+
+
 def test_the_size_limit_counts_unpacked_text(read, monkeypatch):
     monkeypatch.setattr(table, 'MAX_BYTES', 1000)
     with pytest.raises(ValueError, match='over the limit'):
@@ -248,13 +266,13 @@ def test_round_trip(tmp_path, ids, sep, header, seed):
     for name, rows in tables.items():
         with open(tmp_path / name, 'w', encoding='utf-8', newline='') as file:
             csv.writer(file, delimiter=sep).writerows(rows[not header :])
-    data = read_graph(
-        tmp_path / 'edges',
-        tmp_path / 'nodes',
-        label=4,
-        directed=True,
-        dtype=torch.float64,
-    )
+    paths = tmp_path / 'edges', tmp_path / 'nodes'
+    read = partial(read_graph, *paths, label=4, directed=True, dtype=torch.float64)
+    try:
+        data = read()
+    except ValueError as error:  # only ids full of separators may be ambiguous
+        assert set(''.join(ids)) & set(',;') and '--sep' in str(error)
+        data = read(sep=sep)
     names = data.node_ids
     assert {
         name: (*x, data.class_names[y])
