@@ -12,13 +12,6 @@ from pyg_dagnn.jit.compiler import Array
 
 _HUGE = 4 << 20  # from this size NumPy asks Linux for huge pages; torch never does
 _SMALL = 4 << 10  # aligning less than this costs more than it saves
-_NUMPY_TYPES = {
-    torch.float16: np.float16,
-    torch.float32: np.float32,
-    torch.float64: np.float64,
-    torch.int32: np.int32,
-    torch.int64: np.int64,
-}
 
 
 def array(*shape: int, dtype: Any) -> Array:
@@ -38,7 +31,8 @@ def empty(*shape: int, dtype: torch.dtype) -> Tensor:
     """
     if math.prod(shape) * dtype.itemsize < _HUGE:
         return torch.empty(shape, dtype=dtype, device='cpu')
-    return torch.from_numpy(array(*shape, dtype=_NUMPY_TYPES[dtype]))
+    # Integers of the same size stand in, since NumPy lacks some of torch's types.
+    return torch.from_numpy(array(*shape, dtype=f'i{dtype.itemsize}')).view(dtype)
 
 
 def view(x: Tensor) -> Array:
