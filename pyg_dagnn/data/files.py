@@ -14,7 +14,7 @@ from pyg_dagnn.data import edge_list, node_table
 from pyg_dagnn.data.cells import is_number
 from pyg_dagnn.data.ids import Numbering
 from pyg_dagnn.data.node_table import ID_NAMES, Columns, Key
-from pyg_dagnn.data.table import Dialect, Table, brief
+from pyg_dagnn.data.table import Dialect, Table, brief, trimmed
 
 File = str | os.PathLike[str]
 
@@ -159,12 +159,10 @@ def read_labels(
 
     numbering, nodes, labels = Numbering(ids), [], []
     for chunk in table.chunks():
-        names, found = chunk.text(0), chunk.text(1)
-        node = numbering.numbers(chunk.cells[:, 0])
+        node, found = numbering.numbers(chunk.cells[:, 0]), chunk.text(1)
         for row in np.flatnonzero((node < 0) & (found != ''))[:1]:
-            table.fail(
-                f'node {names[row]!r} is not in the edge list.', chunk.lines[row], 0
-            )
+            name = trimmed(chunk.cells[row, 0])
+            table.fail(f'node {name!r} is not in the edge list.', chunk.lines[row], 0)
         nodes.append(node[found != ''])
         labels.append(found[found != ''])
     codes, classes = pd.factorize(np.concatenate(labels), sort=True)
