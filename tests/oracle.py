@@ -75,6 +75,10 @@ def dense_adjacency(layer, index, weight, n, form='edge_index'):
     return scale[:, None] * A * scale
 
 
+def dense_series(A, x, coefficients):
+    return sum(c * A.matrix_power(k) @ x for k, c in enumerate(coefficients))
+
+
 def dense_gated(A, x, s, b, K):
     hops = [torch.linalg.matrix_power(A, k) @ x for k in range(K + 1)]
     return sum(torch.sigmoid((hop * s).sum(-1, keepdim=True) + b) * hop for hop in hops)

@@ -13,9 +13,10 @@ from pyg_dagnn.ops.backend import backend_for, is_batched, traced_gradients
 
 def hop(matrix: CSR, x: Tensor) -> Tensor:
     """A x, summed in the matrix's dtype. x: [columns, C] -> [rows, C]."""
-    _check(matrix, x)
+    check_operands(matrix, x)
     wide = x.to(matrix.value.dtype)
-    if torch.compiler.is_compiling():
+    # torch loops over the batch of a registered operator.
+    if torch.compiler.is_compiling() or is_batched(x):
         arrays = (matrix.rowptr, matrix.col, matrix.value)
         return library.hop(*arrays, matrix.shape[1], wide, False).to(x.dtype)
     return _Hop.apply(matrix, wide).to(x.dtype)
@@ -29,7 +30,7 @@ def gated_hops(
     x: [N, C] -> [N, C]. Training keeps K arrays of that size, or with `recompute`
     only the [K + 1, N] gates, at the price of a third sweep. Inference keeps nothing.
     """
-    _check(matrix, x)
+    check_operands(matrix, x)
     if matrix.shape[0] != matrix.shape[1] or s.numel() != x.size(1) or K < 0:
         raise ValueError(
             f'Gated hops need a square matrix, K >= 0 and {x.size(1)} gate weights, '
@@ -48,7 +49,7 @@ def gated_hops(
     return _GatedHops.apply(matrix, *inputs, K, *slots).to(x.dtype)
 
 
-def _check(matrix: CSR, x: Tensor) -> None:
+def check_operands(matrix: CSR, x: Tensor) -> None:
     if x.dim() != 2 or x.size(0) != matrix.shape[1]:
         raise ValueError(
             f'The matrix has {matrix.shape[1]} columns, but x is {list(x.shape)}.'
@@ -67,11 +68,7 @@ class _Hop(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        matrix = ctx.matrix.t()
-        if is_batched(grad):  # torch loops over the batch of a registered operator
-            arrays = (matrix.rowptr, matrix.col, matrix.value)
-            return None, library.hop(*arrays, matrix.shape[1], grad, False)
-        return None, _Hop.apply(matrix, grad)
+        return None, hop(ctx.matrix.t(), grad)
 
 
 class _GatedHops(torch.autograd.Function):

@@ -53,6 +53,58 @@ def _hop_backward(ctx: Any, grad: Tensor) -> Any:
 hop.register_autograd(_hop_backward, setup_context=_save_hop)
 
 
+@torch.library.custom_op('pyg_dagnn::series', mutates_args=())
+def series(
+    rowptr: Tensor, col: Tensor, value: Tensor, x: Tensor, c: Tensor, transpose: bool
+) -> Tensor:
+    matrix = _matrix(rowptr, col, value, x.size(0))
+    return backend_for(x).series(matrix.t() if transpose else matrix, x, c)
+
+
+@series.register_fake
+def _(rowptr: Tensor, col: Tensor, value: Tensor, x: Tensor, *args: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@torch.library.custom_op('pyg_dagnn::series_backward', mutates_args=())
+def series_backward(
+    rowptr: Tensor,
+    col: Tensor,
+    value: Tensor,
+    x: Tensor,
+    c: Tensor,
+    transpose: bool,
+    grad: Tensor,
+) -> tuple[Tensor, Tensor]:
+    matrix = _matrix(rowptr, col, value, x.size(0))
+    matrix = matrix if transpose else matrix.t()
+    return backend_for(x).series_backward(matrix, x, c, grad)
+
+
+@series_backward.register_fake
+def _(
+    rowptr: Tensor, col: Tensor, value: Tensor, x: Tensor, c: Tensor, *args: Any
+) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), c.new_empty(c.shape)
+
+
+def _save_series(ctx: Any, inputs: Any, output: Tensor) -> None:
+    *arrays, x, c, ctx.transpose = inputs
+    ctx.save_for_backward(*arrays, x if ctx.needs_input_grad[4] else None, c)
+
+
+def _series_backward(ctx: Any, grad: Tensor) -> Any:
+    *arrays, x, c = ctx.saved_tensors
+    if x is None:
+        grads = series(*arrays, grad, c, not ctx.transpose), None
+    else:
+        grads = series_backward(*arrays, x, c, ctx.transpose, grad)
+    return None, None, None, *grads, None
+
+
+series.register_autograd(_series_backward, setup_context=_save_series)
+
+
 @torch.library.custom_op('pyg_dagnn::gated_hops', mutates_args=())
 def gated_hops(
     rowptr: Tensor,

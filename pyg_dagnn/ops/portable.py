@@ -1,7 +1,7 @@
 """The operators in plain torch, for any device. Faster backends give these results.
 
-Nothing here is differentiated: `ops.hops` supplies the gradients. Tensors arrive
-checked, in the dtype of the matrix.
+Nothing here is differentiated: `ops.hops` and `ops.series` supply the gradients.
+Tensors arrive checked, in the dtype of the matrix.
 """
 
 import torch
@@ -22,6 +22,31 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
         mode='sum',
         per_sample_weights=matrix.value,
     )
+
+
+def series(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
+    """The sum of c_k A^k x, by Horner's rule."""
+    out = _term(c[-1], x)
+    for k in reversed(range(len(c) - 1)):
+        out = product(matrix, out).add_(_term(c[k], x))
+    return out
+
+
+def series_backward(
+    transpose: CSR, x: Tensor, c: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of x and c, from one walk over G_k = (A^T)^k grad."""
+    grad_x, grad_c = x.new_zeros(x.shape), c.new_empty(c.shape)
+    for k in range(len(c)):
+        grad = product(transpose, grad) if k else grad
+        grad_x += _term(c[k], grad)
+        grad_c[k] = (grad * x).sum()
+    return grad_x, grad_c
+
+
+def _term(c: Tensor, x: Tensor) -> Tensor:
+    """A coefficient of zero leaves its hop out, even one that holds a NaN."""
+    return (c * x).masked_fill_(c == 0, 0).contiguous()
 
 
 def gated_forward(

@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR
+from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.mlp import unfused_mlp
 from tests.oracle import assert_same
 
@@ -42,6 +43,7 @@ class TestEitherDropout:
         x, results = torch.randn(10_000, 40), []
         for threads in 1, 3:
             set_threads(threads)
+            assert thread_count(x.numel()) == threads
             torch.manual_seed(5)
             results.append(drop(x, 0.5))
         assert torch.equal(*results)
@@ -94,6 +96,20 @@ def test_fused_mlp_drops_what_its_steps_drop():
     torch.manual_seed(1)
     got = ops.sparse_mlp(matrix, *weights, 0.6)
     assert_same(got, unfused_mlp(matrix, 0.6, seeds, *weights), weights)
+
+
+def test_fused_mlp_on_several_threads(set_threads):
+    (_, matrix), weights, results = features(2000), mlp_weights(50, 32), []
+    for threads in 1, 3:
+        set_threads(threads)
+        assert thread_count(len(matrix.col) * 32) == threads
+        torch.manual_seed(1)
+        out = ops.sparse_mlp(matrix, *weights, 0.6)
+        with torch.no_grad():
+            inferred = ops.sparse_mlp(matrix, *weights, 0)
+        results.append((out, inferred, torch.autograd.grad(out, weights[:3], out)))
+    assert_close(*results, rtol=0, atol=0)
+    assert_close(inferred, unfused_mlp(matrix, 0, (0, 0), *weights))
 
 
 def test_fused_mlp_has_second_derivatives():

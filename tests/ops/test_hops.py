@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR
 from pyg_dagnn.ops import cpu, portable
 from pyg_dagnn.ops.backend import backend_for
-from tests.oracle import assert_same, dense_gated, needs_gpu
+from pyg_dagnn.ops.cpu.hops import _Sweep
+from tests.oracle import assert_same, dense_gated, dense_series, needs_gpu
 
 BACKENDS = [
     ('cpu', 'cpu'),
@@ -66,6 +69,36 @@ def test_gated_hops_match_the_equation(device, channels, K, recompute):
     assert_same(ops.gated_hops(matrix, *inputs, K, recompute), want, inputs)
 
 
+@pytest.mark.parametrize('learned', [False, True])
+@pytest.mark.parametrize('K', [0, 1, 2, 5])
+@pytest.mark.parametrize('channels', [1, 70])
+def test_a_series_matches_the_equation(device, channels, K, learned):
+    matrix, dense = matrices(300, 300, 900, device=device, hubs=9000)
+    x, c = leaves((300, channels), K + 1, dtype=torch.float64, device=device)
+    c.data[1:2] = 0  # a hop that is left out still has a gradient
+    inputs = [x, c] if learned else [x]
+    c.requires_grad_(learned)
+    assert_same(ops.series(matrix, x, c), dense_series(dense, x, c), inputs)
+
+
+@pytest.mark.parametrize('learned', [False, True])
+def test_derivatives_of_a_series_match_finite_differences(device, learned):
+    matrix, _ = matrices(5, 5, 12, device=device)
+    x, c = leaves((5, 2), 4, dtype=torch.float64, device=device)
+    series, inputs = partial(ops.series, matrix), [x, c.requires_grad_(learned)]
+    assert torch.autograd.gradcheck(series, inputs, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(series, inputs)
+
+
+def test_a_series_keeps_no_hops():
+    matrix, _ = matrices(100, 100, 300)
+    x, c = leaves((100, 1), 50, dtype=torch.float64)
+    for coefficients, kept in (c, 150), (c.detach(), 50):
+        out = ops.series(matrix, x, coefficients)
+        saved = [t for t in out.grad_fn.saved_tensors if t is not None]
+        assert sum(t.numel() for t in saved) == kept
+
+
 @pytest.mark.parametrize('channels', [3, 40])
 def test_gated_hops_in_float32(device, channels):
     matrix, dense = matrices(50, 50, 200, torch.float32, device)
@@ -110,20 +143,53 @@ def test_a_nan_reaches_exactly_the_nodes_in_range(device):
     x[1, 0] = torch.nan
     out = ops.gated_hops(matrix, x, x[0], None, 2)
     assert out.isnan().all(1).tolist() == [False, True, True, True, False, False]
+    out = ops.series(matrix, x, x.new_tensor([1, 0, 1, 0]))
+    assert out.isnan().any(1).tolist() == [False, True, False, True, False, False]
 
 
+OPERATORS = {
+    'hop': (lambda A, x, c, s, b: ops.hop(A, x), lambda A, x, c, s, b: A @ x),
+    'series': (
+        lambda A, x, c, s, b: ops.series(A, x, c),
+        lambda A, x, c, s, b: dense_series(A, x, c),
+    ),
+    'gated': (
+        lambda A, x, c, s, b: ops.gated_hops(A, x, s, b, 3),
+        lambda A, x, c, s, b: dense_gated(A, x, s, b, 3),
+    ),
+    'gated, recompute': (
+        lambda A, x, c, s, b: ops.gated_hops(A, x, s, b, 3, True),
+        lambda A, x, c, s, b: dense_gated(A, x, s, b, 3),
+    ),
+}
+
+
+@pytest.mark.parametrize('channels', [1, 70])
+@pytest.mark.parametrize('name', OPERATORS)
 @pytest.mark.parametrize('device', BACKENDS[::2], ids='-'.join, indirect=True)
-def test_bits_do_not_depend_on_the_call_or_the_thread_count(device, set_threads):
-    matrix, _ = matrices(2000, 2000, 20_000, torch.float32, device, hubs=20_000)
-    inputs = leaves((2000, 40), 40, 1, device=device)
-    results = []
+def test_threads_give_the_oracles_numbers_and_one_threads_bits(
+    device, name, channels, set_threads
+):
+    matrix, dense = matrices(700, 700, 60_000, device=device, hubs=20_000)
+    inputs = leaves((700, channels), 4, channels, 1, dtype=torch.float64, device=device)
+    (fused, oracle), results = OPERATORS[name], []
     for threads in 1, 2, 3:
         set_threads(threads)
-        out = ops.gated_hops(matrix, *inputs, 3)
-        grad_x = torch.autograd.grad(out, inputs, out)[0]
-        results.append((out, grad_x))
+        if device == 'cpu':
+            sweep = _Sweep(matrix, inputs[0])
+            assert sweep.threads == threads < min(sweep.A.blocks, len(sweep.hubs) + 1)
+        out = fused(matrix, *inputs)
+        results.append(
+            [
+                out,
+                *torch.autograd.grad(
+                    out, inputs[:2], out, True, materialize_grads=True
+                ),
+            ]
+        )
         assert torch.get_num_threads() == threads
     assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+    assert_same(out, oracle(dense, *inputs), inputs)
 
 
 @pytest.mark.parametrize('recompute, per_hop', [(False, 32 + 1), (True, 1)])

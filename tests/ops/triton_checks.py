@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from pyg_dagnn.ops import gpu
 from pyg_dagnn.ops.gpu import hops
 from tests.ops.test_hops import leaves, matrices
-from tests.oracle import dense_gated
+from tests.oracle import dense_gated, dense_series
 
 
 def interpret():
@@ -25,6 +25,11 @@ def interpret():
         for stored in kept, None:
             got = gpu.gated_backward(matrix, x, s, stored, gates, probe)
             assert_close(got, (grad_x, grad_s, grad_b[0]))
+        (c,) = leaves(K + 1, dtype=torch.float64)
+        want = dense_series(dense, x, c)
+        assert_close(gpu.series(matrix, x, c), want)
+        got = gpu.series_backward(matrix.t(), x, c, probe)
+        assert_close(got, torch.autograd.grad(want, (x, c), probe))
     matrix, dense = matrices(30, 11, 50, torch.float32, hubs=600)
     x = torch.randn(11, 5)
     assert_close(gpu.product(matrix, x), (dense @ x.double()).float())
@@ -57,7 +62,9 @@ def compile_for_sm90():
     x, s, b = leaves((20, 40), 40, 1)
     gates = gpu.gated_forward(matrix, x, s, b, 2, 2, 3)[2]
     gpu.gated_backward(matrix, x, s, None, gates, x)
-    assert len(seen) == 5
+    gpu.series(matrix, x, s)
+    gpu.series_backward(matrix, x, s, x)
+    assert len(seen) == 7
 
 
 if __name__ == '__main__':

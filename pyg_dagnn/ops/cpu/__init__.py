@@ -1,5 +1,11 @@
 """The operators as Numba kernels, for float32 and float64 on the CPU."""
 
-from pyg_dagnn.ops.cpu.hops import gated_backward, gated_forward, product
+from pyg_dagnn.ops.cpu.hops import (
+    gated_backward,
+    gated_forward,
+    product,
+    series,
+    series_backward,
+)
 
-__all__ = ['gated_backward', 'gated_forward', 'product']
+__all__ = ['gated_backward', 'gated_forward', 'product', 'series', 'series_backward']

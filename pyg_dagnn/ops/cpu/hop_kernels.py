@@ -1,4 +1,4 @@
-"""Kernels for one hop, and for the steps of K gated hops.
+"""Kernels for one hop, and for the steps of a series and of K gated hops.
 
 Dense matrices are C-ordered and padded to whole tiles of `lanes`. Each task owns
 one block of output rows. docs/kernels.md derives the backward pass.
@@ -67,6 +67,72 @@ def _product(
             for n in range(A.block_segment[block], A.block_segment[block + 1]):
                 i = A.segment_row[n]
                 store(out, i, c, load(out, i, c, lanes) + load(hubs, n, c, lanes))
+
+
+@helper
+def _add(block: int, A: Schedule, c: Any, x: Array, out: Array) -> None:
+    """out += c x. A zero adds nothing, not even a NaN."""
+    low, high = _bounds(block, A)
+    source, target = pointer(x), pointer(out)
+    if c != 0:
+        for n in range(low * x.shape[1], high * x.shape[1]):
+            target[n] += c * source[n]
+
+
+@helper
+def _clear(block: int, A: Schedule, out: Array) -> None:
+    low, high = _bounds(block, A)
+    target = pointer(out)
+    for n in range(low * out.shape[1], high * out.shape[1]):
+        target[n] = 0
+
+
+@helper
+def _series(
+    block: int,
+    A: Schedule,
+    previous: Array,
+    hubs: Array,
+    out: Array,
+    advance: bool,
+    c: Any,
+    x: Array,
+    lanes: Lanes,
+) -> None:
+    """out = A previous + c x."""
+    if advance:
+        _product(block, A, previous, hubs, out, lanes)
+    else:
+        _clear(block, A, out)
+    _add(block, A, c, x, out)
+
+
+@helper
+def _walk(
+    block: int,
+    A: Schedule,
+    previous: Array,
+    hubs: Array,
+    hop: Array,
+    advance: bool,
+    c: Any,
+    x: Array,
+    dots: Array,
+    out: Array,
+    lanes: Lanes,
+) -> None:
+    """hop = A previous; out += c hop; dots[block] = hop . x."""
+    if advance:
+        _product(block, A, previous, hubs, hop, lanes)
+    else:
+        _clear(block, A, out)
+    _add(block, A, c, hop, out)
+    low, high = _bounds(block, A)
+    row = zeros(x, lanes)
+    for j in range(0, x.shape[1], length(lanes)):
+        for i in range(low, high):
+            row += load(hop, i, j, lanes) * load(x, i, j, lanes)
+    dots[block] = total(row)
 
 
 @helper
@@ -164,6 +230,53 @@ def product(
 ) -> None:
     parallel_for(_segment, len(hubs), threads, (A, x, hubs, lanes))
     parallel_for(_product, A.blocks, threads, (A, x, hubs, out, lanes))
+
+
+@kernel
+def series(
+    threads: int,
+    A: Schedule,
+    x: Array,
+    hubs: Array,
+    c: Array,
+    out: Array,
+    spare: Array,
+    lanes: Lanes,
+) -> None:
+    """Horner's rule, from hop K down to hop 0."""
+    K = len(c) - 1
+    for k in range(K, -1, -1):
+        previous, current = (out, spare) if k % 2 else (spare, out)
+        if k < K:
+            parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
+        args = (A, previous, hubs, current, k < K, c[k], x, lanes)
+        parallel_for(_series, A.blocks, threads, args)
+
+
+@kernel
+def walk(
+    threads: int,
+    A: Schedule,
+    grad: Array,
+    hubs: Array,
+    c: Array,
+    x: Array,
+    ring: Array,
+    dots: Array,
+    grad_x: Array,
+    grad_c: Array,
+    lanes: Lanes,
+) -> None:
+    """The backward sweep of a series with learned coefficients, on the transpose A."""
+    hop = grad
+    for k in range(len(c)):
+        previous = hop
+        if k:
+            hop = ring[k % 2]
+            parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
+        args = (A, previous, hubs, hop, k > 0, c[k], x, dots, grad_x, lanes)
+        parallel_for(_walk, A.blocks, threads, args)
+        grad_c[k] = dots.sum()
 
 
 @kernel

@@ -48,6 +48,25 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
     return sweep.trimmed(sweep.multiply(sweep.padded(x), sweep.rows()))
 
 
+def series(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
+    sweep = _Sweep(matrix, x)
+    out = sweep.rows()
+    args = (sweep.padded(x), sweep.hubs, view(c), out, sweep.rows(), sweep.lanes)
+    kernels.series(sweep.threads, sweep.A, *args)
+    return sweep.trimmed(out)
+
+
+def series_backward(
+    transpose: CSR, x: Tensor, c: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor]:
+    sweep = _Sweep(transpose, x)
+    grad_x, grad_c = sweep.rows(), np.empty(len(c), sweep.dtype)
+    inputs = (sweep.padded(grad), sweep.hubs, view(c), sweep.padded(x))
+    buffers = (sweep.rows(2), np.empty(sweep.A.blocks), grad_x, grad_c)
+    kernels.walk(sweep.threads, sweep.A, *inputs, *buffers, sweep.lanes)
+    return sweep.trimmed(grad_x), tensor(grad_c)
+
+
 def gated_forward(
     matrix: CSR,
     x: Tensor,

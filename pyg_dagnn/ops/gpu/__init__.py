@@ -1,5 +1,19 @@
 """The operators as Triton kernels, for CUDA tensors. Importing this needs Triton."""
 
-from pyg_dagnn.ops.gpu.hops import MAX_CHANNELS, gated_backward, gated_forward, product
+from pyg_dagnn.ops.gpu.hops import (
+    MAX_CHANNELS,
+    gated_backward,
+    gated_forward,
+    product,
+    series,
+    series_backward,
+)
 
-__all__ = ['MAX_CHANNELS', 'gated_backward', 'gated_forward', 'product']
+__all__ = [
+    'MAX_CHANNELS',
+    'gated_backward',
+    'gated_forward',
+    'product',
+    'series',
+    'series_backward',
+]

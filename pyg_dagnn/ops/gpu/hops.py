@@ -89,6 +89,31 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
     return out
 
 
+def series(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
+    out, ring, K = x.new_empty(x.shape), x.new_empty(2, *x.shape), len(c) - 1
+    c = c.contiguous()  # a launch keeps only the address
+    with torch.cuda.device_of(x):
+        sweep = _Sweep(matrix, x.contiguous(), ring, 2)
+        step = sweep.bind(kernels.series, c, K, out)
+        step(1)
+        sweep.run(step, range(2, K + 2))
+    return out
+
+
+def series_backward(
+    transpose: CSR, x: Tensor, c: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor]:
+    x, c = x.contiguous(), c.contiguous()
+    grad_x, ring = torch.empty_like(x), x.new_empty(2, *x.shape)
+    with torch.cuda.device_of(x):
+        sweep = _Sweep(transpose, grad.contiguous(), ring, 2)
+        dots = x.new_empty(len(c), sweep.programs)
+        walk = sweep.bind(kernels.walk, c, x, dots, grad_x)
+        walk(0)
+        sweep.run(walk, range(1, len(c)))
+    return grad_x, dots.sum(1)
+
+
 def gated_forward(
     matrix: CSR,
     x: Tensor,

@@ -1,4 +1,4 @@
-"""Triton kernels for one hop, and for the steps of K gated hops.
+"""Triton kernels for one hop, and for the steps of a series and of K gated hops.
 
 A program owns R whole rows, held as W >= C lanes, and reads E entries of each at
 a time. Nothing is atomic, so results repeat. Every kernel takes the step k first
@@ -96,6 +96,49 @@ def product(
     hop = _gather(task, live, n, col, value, previous, hubs, C, W, R, E, HUBS)
     at, inside = _cells(row, live, C, W)
     tl.store(_state(k, x, ring, slots, n, C) + at, hop, inside)
+
+
+@triton.jit(do_not_specialize=['k', 'slots', 'n', 'K'])
+def series(
+    k: tensor, x: tensor, ring: tensor, slots: tensor, n: tensor,
+    table: tensor, col: tensor, value: tensor, hubs: tensor,
+    coefficients: tensor, K: tensor, out: tensor,
+    C: constexpr, W: constexpr, R: constexpr, E: constexpr, HUBS: constexpr,
+) -> None:  # fmt: skip
+    """state[k] = A state[k - 1] + c x: Horner's rule, in the steps of `horner`."""
+    task, row, live = _tasks(table, n, R)
+    at, inside = _cells(row, live, C, W)
+    c = tl.load(coefficients + (K + 1 - k))
+    total = tl.where(c == 0, 0, c * tl.load(x + at, inside, 0))
+    if k > 1:
+        previous = _state(k - 1, x, ring, slots, n, C)
+        total += _gather(task, live, n, col, value, previous, hubs, C, W, R, E, HUBS)
+    if k <= K:
+        out = _state(k, x, ring, slots, n, C)
+    tl.store(out + at, total, inside)
+
+
+@triton.jit(do_not_specialize=['k', 'slots', 'n'])
+def walk(
+    k: tensor, x: tensor, ring: tensor, slots: tensor, n: tensor,
+    table: tensor, col: tensor, value: tensor, hubs: tensor,
+    coefficients: tensor, other: tensor, dots: tensor, out: tensor,
+    C: constexpr, W: constexpr, R: constexpr, E: constexpr, HUBS: constexpr,
+) -> None:  # fmt: skip
+    """state[k] = hop = A state[k - 1]; out += c hop; dots[k, program] = hop . other."""
+    task, row, live = _tasks(table, n, R)
+    at, inside = _cells(row, live, C, W)
+    so_far = tl.load(out + at, inside & (k > 0), 0)
+    if k > 0:
+        previous = _state(k - 1, x, ring, slots, n, C)
+        hop = _gather(task, live, n, col, value, previous, hubs, C, W, R, E, HUBS)
+        tl.store(_state(k, x, ring, slots, n, C) + at, hop, inside)
+    else:
+        hop = tl.load(x + at, inside, 0)
+    c = tl.load(coefficients + k)
+    tl.store(out + at, so_far + tl.where(c == 0, 0, c * hop), inside)
+    dot = tl.sum(tl.sum(hop * tl.load(other + at, inside, 0), 1), 0)
+    tl.store(dots + k.to(tl.int64) * tl.num_programs(0) + tl.program_id(0), dot)
 
 
 @triton.jit(do_not_specialize=['k', 'slots', 'n', 'gate_slots'])
