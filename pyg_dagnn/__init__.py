@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyg_dagnn.nn import DAGNN, GCN, DAGNNProp, GCNConv
+    from pyg_dagnn.nn import DAGNN, GCN, DAGNNProp, GCNConv, Propagation
     from pyg_dagnn.training import TrainConfig, fit
 
-__all__ = ['DAGNN', 'GCN', 'DAGNNProp', 'GCNConv', 'TrainConfig', 'fit']
+__all__ = ['DAGNN', 'GCN', 'DAGNNProp', 'GCNConv', 'Propagation', 'TrainConfig', 'fit']
 
 
 def __getattr__(name: str) -> object:

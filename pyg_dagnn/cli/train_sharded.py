@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
 from itertools import islice
-from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -15,17 +14,14 @@ from tqdm import tqdm
 
 from pyg_dagnn.cli import inputs, partition, reports, settings
 from pyg_dagnn.distributed import Shard, fit_shard, load_shard
-from pyg_dagnn.nn import DAGNN
 from pyg_dagnn.training.classifier import Classifier, Schema
 
 TIMEOUT = 120
 
 
 def run(args: Namespace) -> None:
-    if args.model != 'dagnn' or args.runs != 1 or args.consistency:
-        raise ValueError(
-            'Sharded training makes one run of dagnn, without consistency.'
-        )
+    if args.runs != 1:
+        raise ValueError('Sharded training makes one run.')
     rank, ranks = int(os.environ.get('RANK', 0)), int(os.environ.get('WORLD_SIZE', 1))
     local = f'cuda:{os.environ.get("LOCAL_RANK", 0)}'
     device = inputs.device_of(local if args.device == 'cuda' else args.device)
@@ -87,7 +83,7 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
     about, leader = shard.about, shard.rank == 0
     recipe = settings.recipe(args, about['dataset'])
     torch.manual_seed(args.seed)
-    model = cast(DAGNN, recipe.build(shard.x.size(1), shard.classes).to(device))
+    model = recipe.build(shard.x.size(1), shard.classes).to(device)
     hidden = None if leader else True
     with tqdm(
         total=recipe.config.epochs, unit='epoch', disable=hidden, leave=False

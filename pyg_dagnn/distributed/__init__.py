@@ -1,4 +1,4 @@
-"""One DAGNN on one graph, trained by several processes that each hold a part."""
+"""One model on one graph, trained by several processes that each hold a part."""
 
 from pyg_dagnn.distributed.shards import Shard, load_shard, partition, save_shards
 from pyg_dagnn.distributed.train import fit_shard

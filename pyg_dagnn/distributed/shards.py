@@ -15,11 +15,11 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data.output import File
 from pyg_dagnn.graph import CSR, Graph, read_edges
-from pyg_dagnn.graph.csr import check_range
+from pyg_dagnn.graph.csr import check_rows
 from pyg_dagnn.training.storage import load_file, save_file
 from pyg_dagnn.training.task import SPLITS
 
-VERSION = 1
+VERSION = 2
 ROW_COST = 16  # entries that a node is worth when blocks are balanced
 
 
@@ -46,10 +46,18 @@ class Shard:
     send_counts: list[int]
     receive_counts: list[int]
     about: dict[str, Any]  # the caller's own plain values
+    # From version 2 on:
+    edge_index: Tensor | None = None  # the edges as given, numbered like the columns
+    edge_weight: Tensor | None = None
+    order_id: int = 0  # a checksum of the order in which the nodes were cut
+
+    @property
+    def columns(self) -> int:
+        return len(self.nodes) + sum(self.receive_counts)
 
     def matrix(self, device: torch.device) -> CSR:
         rowptr, col, value = (t.to(device) for t in (self.rowptr, self.col, self.value))
-        return CSR(rowptr, col, value, len(self.nodes) + sum(self.receive_counts))
+        return CSR(rowptr, col, value, self.columns)
 
 
 def partition(
@@ -82,6 +90,8 @@ def partition(
         needed[low:high] = False
         halos.append(np.flatnonzero(needed))
 
+    ends, weight = np.stack([edges.source, edges.target]), edges.weight
+    owner = np.searchsorted(cuts, position, side='right')[ends[1]] - 1
     masks, graph_id = torch.stack([data[name] for name in SPLITS]), 0
     for tensor in whole.rowptr, whole.col, whole.value, data.x, data.y, masks:
         graph_id = zlib.crc32(tensor.contiguous().numpy().data, graph_id)
@@ -106,6 +116,9 @@ def partition(
             send_counts=[len(rows) for rows in send],
             receive_counts=np.diff(np.searchsorted(halo, cuts)).tolist(),
             about=about or {},
+            edge_index=torch.from_numpy(local[position[ends[:, owner == rank]]]),
+            edge_weight=None if weight is None else weight.detach()[owner == rank],
+            order_id=zlib.crc32(order.data),
         )
 
 
@@ -137,14 +150,12 @@ def load_shard(folder: File, rank: int, ranks: int) -> Shard:
     shard = Shard(**load_file(path, 'shard', VERSION))
     if (shard.rank, shard.ranks) != (rank, ranks):
         raise ValueError(f'{path} holds shard {shard.rank} of {shard.ranks}.')
-    check_range(shard.col, len(shard.nodes) + sum(shard.receive_counts))
-    rowptr = shard.rowptr
-    if (
-        rowptr[0] != 0
-        or (rowptr.diff() < 0).any()
-        or not rowptr[-1] == len(shard.col) == len(shard.value)
-    ):
-        raise ValueError(f'{path} is damaged: its rows do not match its entries.')
+    try:
+        check_rows(shard.rowptr, shard.col, shard.value, shard.columns)
+    except (IndexError, ValueError) as error:
+        raise ValueError(
+            f'{path} is damaged: its rows do not match its entries.'
+        ) from error
     return shard
 
 

@@ -60,7 +60,13 @@ class CSR:
     @classmethod
     def from_tensor(cls, x: Tensor, dtype: torch.dtype) -> 'CSR':
         """The non-zeros of a dense or torch.sparse matrix."""
-        x = x.detach().to_sparse_coo().coalesce()
+        x = x.detach()
+        if x.layout == torch.sparse_csr:  # compressed already, but torch checks nothing
+            rowptr, col, value = x.crow_indices(), x.col_indices(), x.values()
+            check_rows(rowptr, col, value, x.size(1))
+            rowptr, col, value = (t.contiguous() for t in (rowptr, col, value))
+            return cls(rowptr.long(), col.int(), value.to(dtype), x.size(1))
+        x = x.to_sparse_coo().coalesce()
         row, col = x.indices()
         return cls.from_entries(row, col, x.values(), (x.size(0), x.size(1)), dtype)
 
@@ -110,6 +116,16 @@ class CSR:
         tensors = (self.rowptr, self.col, self.value, rowptr, col, value)
         kernels.transpose(*(tensor.numpy() for tensor in tensors))
         return CSR(rowptr, col, value, rows)
+
+
+def check_rows(rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> None:
+    check_range(col, cols)
+    if (
+        rowptr[0] != 0
+        or (rowptr.diff() < 0).any()
+        or not rowptr[-1] == len(col) == len(value)
+    ):
+        raise ValueError("A sparse matrix's row offsets do not match its entries.")
 
 
 def check_range(index: Tensor, size: int) -> None:

@@ -50,6 +50,12 @@ def weight_of(adj: Any, edge_weight: Any) -> Any:
     return adj if form == TORCH_SPARSE else edge_weight
 
 
+def needs_gradient(weight: Any) -> bool:
+    return (
+        isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
+    )
+
+
 def read_edges(
     adj: Any, edge_weight: Any, num_nodes: int, flow: str = 'source_to_target'
 ) -> Edges:

@@ -1,5 +1,6 @@
 """The adjacency that a layer propagates over, in whichever shape a route needs."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,7 +8,7 @@ import torch
 
 from pyg_dagnn.graph import library
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.graph.edges import Edges
+from pyg_dagnn.graph.edges import EDGE_INDEX, Edges, read_edges
 from pyg_dagnn.graph.norm import (
     check_edges,
     matrix_of,
@@ -37,6 +38,21 @@ class Graph:
     def matrix(self, dtype: torch.dtype, device: torch.device) -> CSR:
         """A matrix for the operators, in float32 at least."""
         return self._once(Graph._matrix, _wide(dtype), device)
+
+    def dropped(self, p: float, dtype: torch.dtype) -> 'Graph':
+        """The normalised graph after dropout on its weights."""
+        edges = self.edges(dtype, self.given.source.device)
+        source, target, weight, _, _, _ = edges
+        weight = torch.ones_like(source, dtype=dtype) if weight is None else weight
+        weight = torch.nn.functional.dropout(weight, p)
+        return Graph(edges.holding(source, target, weight), False, None)
+
+    def check_square(self) -> None:
+        if self.given.num_targets != self.given.num_sources:
+            raise ValueError(
+                f'The adjacency is {self.given.num_targets} x {self.given.num_sources}.'
+                ' Only a single hop with normalize=False takes one that is not square.'
+            )
 
     def detached(self) -> 'Graph':
         """A compact copy, which the caller's later changes cannot reach."""
@@ -88,6 +104,39 @@ class Graph:
         if self.normalize:
             return normalized_matrix(edges, self.fill, dtype)
         return matrix_of(edges, dtype)
+
+
+def read_adjacency(
+    adj: Any,
+    edge_weight: Any,
+    num_nodes: int,
+    flow: str,
+    normalize: bool,
+    add_self_loops: bool,
+    improved: bool,
+) -> Graph:
+    """What PyG's layers make of these arguments and settings."""
+    edges, fill = (
+        read_edges(adj, edge_weight, num_nodes, flow),
+        2.0 if improved else 1.0,
+    )
+    source, target, weight, _, _, form = edges
+    if form != EDGE_INDEX and edge_weight is not None:
+        _warn('edge_weight is ignored: a sparse adjacency holds its own weights.')
+    if form == EDGE_INDEX and weight is None and improved:
+        _warn('As in PyG, improved=True has no effect without edge_weight.')
+        fill = 1.0
+    if form == EDGE_INDEX and normalize:
+        edges = Edges(source, target, weight, num_nodes, num_nodes, form)
+    graph = Graph(edges, normalize, fill if add_self_loops else None)
+    if normalize:
+        graph.check_square()
+    return graph
+
+
+def _warn(message: str) -> None:
+    if not torch.compiler.is_compiling():
+        warnings.warn(message, stacklevel=2)
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:

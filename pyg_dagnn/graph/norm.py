@@ -4,6 +4,8 @@ D holds the weighted in-degrees, and a zero degree gives the factor 0. A `fill`
 of None adds no self-loops.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -12,8 +14,16 @@ from pyg_dagnn.graph.csr import CSR, check_range
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, TORCH_SPARSE, Edges
 
 
-def normalized_edges(edges: Edges, fill: float | None, dtype: torch.dtype) -> Edges:
-    """Differentiable, and in PyG's order: the edges that are no loops, then N loops."""
+def normalized_edges(
+    edges: Edges,
+    fill: float | None,
+    dtype: torch.dtype,
+    extend: Callable[[Tensor], Tensor] | None = None,
+) -> Edges:
+    """Differentiable, and in PyG's order: the edges that are no loops, then N loops.
+
+    If there are more sources than targets, `extend` appends the others' factors.
+    """
     source, target = edges.source.long(), edges.target.long()
     weight = torch.ones_like(source) if edges.weight is None else edges.weight
     weight = weight.to(dtype)
@@ -30,8 +40,8 @@ def normalized_edges(edges: Edges, fill: float | None, dtype: torch.dtype) -> Ed
     degree = degree.index_add(0, target, weight.to(wide)).to(dtype)
     if values_are_readable(degree):
         _check_degrees(degree)
-    weight = _inverse_root(degree)[source] * weight * _inverse_root(degree)[target]
-    return edges.holding(source, target, weight)
+    scale = _inverse_root(degree) if extend is None else extend(_inverse_root(degree))
+    return edges.holding(source, target, scale[source] * weight * scale[target])
 
 
 def normalized_matrix(edges: Edges, fill: float | None, dtype: torch.dtype) -> CSR:

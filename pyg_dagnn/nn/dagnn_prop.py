@@ -1,4 +1,3 @@
-from numbers import Integral
 from typing import Any, Optional
 
 import torch
@@ -6,12 +5,12 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.nn.base import GCNLayer
-from pyg_dagnn.nn.features import dense
-from pyg_dagnn.nn.product import gated_product
+from pyg_dagnn.nn.operator import hop_count
+from pyg_dagnn.nn.propagation import Propagation
+from pyg_dagnn.nn.routing import unfusable_gate
 
 
-class DAGNNProp(GCNLayer):
+class DAGNNProp(Propagation):
     r"""The propagation and adaptive blend of `"Towards Deeper Graph Neural Networks"
     <https://arxiv.org/abs/2007.09296>`_.
 
@@ -31,7 +30,7 @@ class DAGNNProp(GCNLayer):
         add_self_loops: Add self-loops. Follows `normalize` by default.
         normalize: Scale by the degrees. If false, the weights are used as given.
         recompute: On the fused route, redo the hops in the backward pass. Memory
-            falls from O(N C K) to O(N (C + K)) for about half as much time again.
+            falls from O(N C K) to O(N (C + K)), for one more sweep of K hops.
         **kwargs: `improved`, as in :class:`GCNConv`, and arguments of
             :class:`~torch_geometric.nn.conv.MessagePassing`.
 
@@ -39,8 +38,6 @@ class DAGNNProp(GCNLayer):
         x [*, N, channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
         -> [*, N, channels]
     """
-
-    _multi_hop = True
 
     def __init__(
         self,
@@ -57,7 +54,7 @@ class DAGNNProp(GCNLayer):
             cached=cached, add_self_loops=add_self_loops, normalize=normalize, **kwargs
         )
         self.channels = channels
-        self.K = K
+        self.K = hop_count(K)
         self.recompute = recompute
         self.proj = Linear(channels, 1, bias=bias)
 
@@ -68,38 +65,18 @@ class DAGNNProp(GCNLayer):
     def forward(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
-        adj = self._adjacency(x, edge_index, edge_weight, self.channels)
-        x = dense(x)
-        if not torch.jit.is_scripting() and adj.route == 'fused':
-            # The loop below, in one operator.
-            return gated_product(
-                adj.edges, x, self.node_dim, self.proj, self.K, self.recompute
-            )
-
-        out = self.proj(x).sigmoid() * x
-        for _ in range(self.K):
-            x = self._hop(x, adj)
-            out = out + self.proj(x).sigmoid() * x
-        return out
+        A = self.prepare(x, edge_index, edge_weight)
+        return A.gated(x, self.proj, self.K, self.recompute)
 
     def hop_weights(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
         """The gate of each node at each hop. [*, N, channels] -> [*, N, K + 1]"""
-        adj = self._adjacency(x, edge_index, edge_weight, self.channels)
-        x = dense(x)
-        scores = [self.proj(x)]
-        for _ in range(self.K):
-            x = self._hop(x, adj)
-            scores.append(self.proj(x))
-        return torch.cat(scores, dim=-1).sigmoid()
+        hops = self.prepare(x, edge_index, edge_weight).hops(x, self.K)
+        return torch.cat([self.proj(hop) for hop in hops], dim=-1).sigmoid()
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == 'K':
-            if not isinstance(value, Integral) or int(value) < 0:
-                raise ValueError(f'K must be a whole number, 0 or more, got {value!r}.')
-            value = int(value)
-        super().__setattr__(name, value)
+    def _between_hops(self) -> Optional[str]:
+        return unfusable_gate(self.proj)
 
     def __repr__(self) -> str:
         return f'{type(self).__name__}({self.channels}, K={self.K})'

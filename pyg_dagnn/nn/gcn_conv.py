@@ -7,11 +7,11 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.nn.base import GCNLayer
 from pyg_dagnn.nn.features import linear
+from pyg_dagnn.nn.propagation import Propagation
 
 
-class GCNConv(GCNLayer):
+class GCNConv(Propagation):
     r"""The graph convolution of `"Semi-Supervised Classification with Graph
     Convolutional Networks" <https://arxiv.org/abs/1609.02907>`_, as a drop-in for
     :class:`torch_geometric.nn.GCNConv`.
@@ -21,8 +21,8 @@ class GCNConv(GCNLayer):
         \qquad \mathbf{\hat{A}} = \mathbf{D}^{-1/2} (\mathbf{A} + \mathbf{I})
         \mathbf{D}^{-1/2}
 
-    The product with :math:`\mathbf{\hat{A}}` is one hop of
-    :class:`~pyg_dagnn.nn.propagation.Propagation`, which has the hooks.
+    The product with :math:`\mathbf{\hat{A}}` is one hop of :class:`Propagation`, which
+    has the hooks.
 
     Args:
         in_channels: Features of each input node, or -1 to learn it from the first call.
@@ -38,6 +38,8 @@ class GCNConv(GCNLayer):
         x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
         -> [*, N, out_channels]
     """
+
+    _one_hop = _promotes = True
 
     def __init__(
         self,
@@ -69,8 +71,5 @@ class GCNConv(GCNLayer):
     def forward(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
-        adj = self._adjacency(x, edge_index, edge_weight, self.in_channels)
-        x = self.lin(x) if torch.jit.is_scripting() else linear(x, self.lin)
-        out = self._hop(x.to(adj.dtype), adj)
-        # Not in `update`, which `decomposed_layers` runs on slices of the channels.
-        return out if self.bias is None else self._add(out, self.bias, adj)
+        A = self.prepare(x, edge_index, edge_weight)
+        return A(linear(x, self.lin), plus=self.bias)

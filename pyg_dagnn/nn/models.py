@@ -1,3 +1,5 @@
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +11,53 @@ from torch_geometric.typing import Adj, OptTensor
 from pyg_dagnn.nn.dagnn_prop import DAGNNProp
 from pyg_dagnn.nn.features import check_features, mlp
 from pyg_dagnn.nn.gcn_conv import GCNConv
-from pyg_dagnn.nn.routing import is_plain_linear
+from pyg_dagnn.nn.propagation import Propagation
 
 
-class DAGNN(Module):
+class Decoupled(Module):
+    """A two-layer MLP on each node, and then the layer that `make_prop` builds."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        dropout: float,
+        make_prop: Callable[[], Propagation],
+    ) -> None:
+        super().__init__()
+        check_dropout(dropout)
+        self.in_channels = in_channels
+        self.hidden_channels = hidden_channels
+        self.out_channels = out_channels
+        self.dropout = float(dropout)
+        self.lin1 = torch_geometric.nn.Linear(in_channels, hidden_channels)
+        self.lin2 = torch_geometric.nn.Linear(hidden_channels, out_channels)
+        self.prop = make_prop()
+
+    def reset_parameters(self) -> None:
+        self.lin1.reset_parameters()
+        self.lin2.reset_parameters()
+        self.prop.reset_parameters()
+
+    def forward(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Tensor:
+        return self.prop(self.transform(x), edge_index, edge_weight)
+
+    def transform(self, x: Tensor) -> Tensor:
+        """The MLP alone: each node's logits before it hears from its neighbours."""
+        p = self.dropout if self.training else 0.0
+        if torch.jit.is_scripting():
+            x = self.lin1(torch.dropout(x, p, self.training)).relu()
+            return self.lin2(torch.dropout(x, p, self.training))
+        else:
+            if not isinstance(x, torch.fx.Proxy):
+                check_features(x, -2, type(self).__name__)
+            return mlp(x, self.lin1, self.lin2, p)
+
+
+class DAGNN(Decoupled):
     r"""The node classifier of `"Towards Deeper Graph Neural Networks"
     <https://arxiv.org/abs/2007.09296>`_: a two-layer MLP, then :class:`DAGNNProp`.
 
@@ -39,36 +84,8 @@ class DAGNN(Module):
         cached: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__()
-        check_dropout(dropout)
-        self.in_channels = in_channels
-        self.hidden_channels = hidden_channels
-        self.out_channels = out_channels
-        self.dropout = float(dropout)
-        self.lin1 = torch_geometric.nn.Linear(in_channels, hidden_channels)
-        self.lin2 = torch_geometric.nn.Linear(hidden_channels, out_channels)
-        self.prop = DAGNNProp(out_channels, K, cached=cached, **kwargs)
-
-    def reset_parameters(self) -> None:
-        self.lin1.reset_parameters()
-        self.lin2.reset_parameters()
-        self.prop.reset_parameters()
-
-    def forward(
-        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
-    ) -> Tensor:
-        return self.prop(self.transform(x), edge_index, edge_weight)
-
-    def transform(self, x: Tensor) -> Tensor:
-        """The MLP alone: each node's logits before it hears from its neighbours."""
-        p = self.dropout if self.training else 0.0
-        if torch.jit.is_scripting():
-            x = self.lin1(torch.dropout(x, p, self.training)).relu()
-            return self.lin2(torch.dropout(x, p, self.training))
-        else:
-            if not isinstance(x, torch.fx.Proxy):
-                check_features(x, self.in_channels, -2, 'DAGNN')
-            return mlp(x, self.lin1, self.lin2, p)
+        prop = partial(DAGNNProp, out_channels, K, cached=cached, **kwargs)
+        super().__init__(in_channels, hidden_channels, out_channels, dropout, prop)
 
 
 class GCN(torch_geometric.nn.GCN):
@@ -82,13 +99,3 @@ class GCN(torch_geometric.nn.GCN):
 def check_dropout(p: float) -> None:
     if not 0 <= p < 1:
         raise ValueError(f'dropout must lie in [0, 1), got {p}.')
-
-
-def sparse_input_layer(model: Any) -> Any:
-    """The linear layer that is all that sees the model's features, if there is one."""
-    if model._forward_pre_hooks or model._forward_hooks:
-        return None
-    if type(model) is GCN:
-        return sparse_input_layer(model.convs[0])
-    lin = {DAGNN: 'lin1', GCNConv: 'lin'}.get(type(model))
-    return getattr(model, lin) if lin and is_plain_linear(getattr(model, lin)) else None

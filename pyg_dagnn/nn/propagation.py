@@ -1,23 +1,76 @@
-from typing import Optional
+from typing import Any, Optional
 
-import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj, OptTensor
-from torch_geometric.utils import spmm
 
-from pyg_dagnn.nn.product import sparse_product
+from pyg_dagnn.graph import Graph, read_adjacency
+from pyg_dagnn.nn import cache, routing
+from pyg_dagnn.nn.features import check_features
+from pyg_dagnn.nn.operator import Operator, Part, operator_for
+from pyg_dagnn.nn.scripting import Scriptable
+from pyg_dagnn.ops import sparse_product
 
 
-class Propagation(MessagePassing):
-    r"""One hop of message passing, with no parameters.
+class Propagation(Scriptable, MessagePassing):
+    r"""The parent of every layer: hops over the normalised adjacency.
 
     .. math::
-        \mathbf{x}^{\prime}_i = \sum_{j \in \mathcal{N}(i)} w_{j,i} \mathbf{x}_j
+        (\mathbf{\hat{A}} \mathbf{X})_i = \sum_{j \in \mathcal{N}(i)} \hat{a}_{ij}
+        \mathbf{x}_j, \qquad \mathbf{\hat{A}} = \mathbf{D}^{-1/2} (\mathbf{A} +
+        \mathbf{I}) \mathbf{D}^{-1/2}
 
     :meth:`message` is the term and :meth:`aggregate` is the sum.
     :meth:`message_and_aggregate` is both at once, and :meth:`update` follows either.
+    A layer's `forward` calls :meth:`prepare`, and writes its equation with the result.
+
+    Args:
+        improved: Give self-loops the weight 2.
+        cached: Normalise the first graph once and use it at every later call.
+        add_self_loops: Add :math:`\mathbf{I}`. Follows `normalize` by default.
+        normalize: Scale by the degrees. If false, the weights are used as given.
+        **kwargs: Arguments of :class:`~torch_geometric.nn.conv.MessagePassing`.
     """
+
+    _caches: tuple[str, ...] = ('_cached_edge_index', '_cached_adj_t')  # PyG's names
+    _one_hop = False
+    _promotes = False  # whether wider edge weights widen the result, as in PyG
+
+    def __init__(
+        self,
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: Optional[bool] = None,
+        normalize: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{'aggr': 'add', **kwargs})
+        if add_self_loops and not normalize:
+            raise ValueError(
+                f"'{type(self).__name__}' does not support adding self-loops without "
+                'normalising. Add them to the graph, or pass normalize=True.'
+            )
+        self.improved = improved
+        self.cached = cached
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        self.normalize = normalize
+        cache.clear(self)
+        if routing.has_own_messages(self):
+            self.fuse = False  # for subclasses that call `propagate` themselves
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        cache.clear(self)
+
+    def prepare(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Operator:
+        """Â as an operator: `A(x)`, `A.series(x, c)` and `A.gated(x, proj, K)`."""
+        check_features(x, self.node_dim, type(self).__name__)
+        if isinstance(edge_index, Part):
+            return edge_index.prepare(self, x, edge_weight)
+        graph = cache.graph(self, x, edge_index, edge_weight)
+        return operator_for(self, graph, x, edge_index, edge_weight)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         """Scale the source's features by the edge's weight. [E, C] -> [E, C]"""
@@ -43,11 +96,30 @@ class Propagation(MessagePassing):
 
     def message_and_aggregate(self, adj_t: Adj, x: Tensor) -> Tensor:
         """The two steps above as one sparse product, with no [E, C] tensor."""
-        if torch.jit.is_scripting():
-            return spmm(adj_t, x, reduce=self.aggr)
-        else:
-            return sparse_product(adj_t, x, self.node_dim, self.aggr)
+        return sparse_product(adj_t, x, self.node_dim, self.aggr)
 
     def update(self, inputs: Tensor) -> Tensor:
         """Finish each node. The sum is already the result. [N, C] -> [N, C]"""
         return inputs
+
+    def route(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> routing.Route:
+        """The route that a call with these arguments would take, and why."""
+        return routing.route_of_call(self, x, edge_index, edge_weight)
+
+    def _between_hops(self) -> Optional[str]:
+        """What keeps this layer's hops from being one operator, if anything."""
+        return None
+
+    def _overrides(self, step: str) -> bool:
+        inherited = getattr(type(self), step) is getattr(Propagation, step)
+        return not inherited or step in self.__dict__
+
+    def _read(self, edge_index: Adj, edge_weight: OptTensor, num_nodes: int) -> Graph:
+        how = (self.flow, self.normalize, self.add_self_loops, self.improved)
+        return read_adjacency(edge_index, edge_weight, num_nodes, *how)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A saved layer holds no internal classes, so later releases can open it.
+        return super().__getstate__() | dict.fromkeys(self._caches)

@@ -1,5 +1,6 @@
 """Picks the fastest way to run a layer that hides nothing from its user."""
 
+import inspect
 from typing import Any, NamedTuple
 
 import torch
@@ -8,10 +9,9 @@ from torch.nn import Module
 from torch_geometric.nn import Linear
 from torch_geometric.nn.aggr import SumAggregation
 
-from pyg_dagnn.graph.edges import EDGE_INDEX, form_of
-from pyg_dagnn.nn.product import SUMS, needs_gradient
-from pyg_dagnn.nn.propagation import Propagation
+from pyg_dagnn.graph.edges import EDGE_INDEX, form_of, needs_gradient, weight_of
 from pyg_dagnn.ops.backend import needs_plain_torch
+from pyg_dagnn.ops.product import SUMS
 
 HOOKS, PRODUCT, FUSED = 'hooks', 'message_and_aggregate', 'fused'
 MIN_GPU_EDGES = 1_000_000  # below this, a sort's launches outlast an [E, C] tensor
@@ -24,59 +24,71 @@ class Route(NamedTuple):
     """What rules out a faster route."""
 
 
-def choose_route(
-    layer: Propagation, x: Tensor, adj: Any, weight: Any, gate: Any
-) -> Route:
-    """`gate` is None for a one-hop layer."""
+def route_of_call(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
+    """What the layer makes of the operator that it prepares."""
+    if calls(layer, 'propagate'):
+        fused = form_of(adj) != EDGE_INDEX and layer.fuse and not layer.explain
+        return Route(PRODUCT if fused else HOOKS, 'the layer calls propagate itself')
+    route = route_of_hop(layer, x, adj, edge_weight)
+    if route.name == FUSED and layer._one_hop:
+        return Route(PRODUCT, 'nothing needs the individual messages')
+    if route.name == FUSED and (reason := layer._between_hops()):
+        return Route(PRODUCT, reason)
+    return route
+
+
+def route_of_hop(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
     sparse = form_of(adj) != EDGE_INDEX
     if reason := sparse and _calls_for_product(layer):
         return Route(PRODUCT, reason)
-    if reason := _needs_messages(layer, x, weight):
+    if reason := _needs_messages(layer, x, weight_of(adj, edge_weight)):
         return Route(HOOKS, reason)
     if reason := needs_propagate(layer):
         # As in PyG, `propagate` sends an edge_index through `message`.
         return Route(PRODUCT if sparse else HOOKS, reason)
-    if gate is None:
-        if x.is_cuda and not sparse and not _repays_sorting(layer, adj):
-            return Route(HOOKS, 'on a GPU, one hop on a small graph is faster unsorted')
-        return Route(PRODUCT, 'nothing needs the individual messages')
-    if reason := _watched(layer, 'update'):
-        return Route(PRODUCT, reason)
-    if not is_plain_linear(gate) or len(gate.weight) != 1:
-        return Route(PRODUCT, 'proj is hooked, replaced or not yet initialised')
+    if layer._one_hop and x.is_cuda and not sparse and not _repays_sorting(layer, adj):
+        return Route(HOOKS, 'on a GPU, one hop on a small graph is faster unsorted')
+    if layer._overrides('update'):
+        return Route(PRODUCT, 'update is overridden')
     return Route(FUSED, 'nothing needs the individual hops')
 
 
-def needs_propagate(layer: Propagation) -> str | None:
+def needs_propagate(layer: Any) -> str | None:
     """Why a hop has to go through `propagate`, with an adjacency in PyG's form."""
     if layer._fused_user_args != ['x'] or layer.inspector.get_param_dict('update'):
         return 'a step takes arguments that propagate collects'
-    if layer.aggr not in SUMS or type(layer.aggr_module) is not SumAggregation:
+    if layer.aggr not in SUMS or not acts_as(layer.aggr_module, SumAggregation):
         return 'aggr is not a plain sum'
     return _watched(layer, 'propagate') or _watched(layer, 'message_and_aggregate')
 
 
-def has_own_messages(layer: Propagation) -> bool:
+def has_own_messages(layer: Any) -> bool:
     """Whether `message_and_aggregate` no longer equals the two steps it fuses."""
-    changed = is_overridden(layer, 'message') or is_overridden(layer, 'aggregate')
-    return changed and not is_overridden(layer, 'message_and_aggregate')
+    changed = layer._overrides('message') or layer._overrides('aggregate')
+    return changed and not layer._overrides('message_and_aggregate')
 
 
-def _calls_for_product(layer: Propagation) -> str | None:
+def unfusable_gate(proj: Any) -> str | None:
+    if not is_plain_linear(proj) or len(proj.weight) != 1:
+        return 'proj is hooked, replaced or not yet initialised'
+    return None
+
+
+def _calls_for_product(layer: Any) -> str | None:
     """Why a sparse input takes `message_and_aggregate` at any price, as in PyG."""
     if layer.explain or not layer.fuse or has_own_messages(layer):
         return None
-    if (layer.aggr in SUMS) != (type(layer.aggr_module) is SumAggregation):
+    if (layer.aggr in SUMS) != isinstance(layer.aggr_module, SumAggregation):
         return 'aggr and aggr_module disagree, and a sparse input follows aggr'
     return _watched(layer, 'message_and_aggregate')
 
 
-def _needs_messages(layer: Propagation, x: Tensor, weight: Any) -> str | None:
+def _needs_messages(layer: Any, x: Tensor, weight: Any) -> str | None:
     if reason := _watched(layer, 'message') or _watched(layer, 'aggregate'):
         return reason
     if layer.explain:
         return 'an explainer masks the messages'
-    if type(layer.aggr_module) is not SumAggregation or is_hooked(layer.aggr_module):
+    if not acts_as(layer.aggr_module, SumAggregation):
         return 'aggr is not a plain sum'
     if not layer.fuse:
         return 'fuse is False'
@@ -87,7 +99,7 @@ def _needs_messages(layer: Propagation, x: Tensor, weight: Any) -> str | None:
     return needs_plain_torch(x)
 
 
-def _repays_sorting(layer: Propagation, edge_index: Tensor) -> bool:
+def _repays_sorting(layer: Any, edge_index: Tensor) -> bool:
     return (
         (layer.cached and layer.normalize)
         or torch.compiler.is_compiling()
@@ -96,25 +108,41 @@ def _repays_sorting(layer: Propagation, edge_index: Tensor) -> bool:
     )
 
 
-def _watched(layer: Propagation, step: str) -> str | None:
-    if is_overridden(layer, step):
+def _watched(layer: Any, step: str) -> str | None:
+    if layer._overrides(step):
         return f'{step} is overridden'
-    if step != 'update' and (
-        getattr(layer, f'_{step}_forward_pre_hooks')
-        or getattr(layer, f'_{step}_forward_hooks')
-    ):
-        return f'{step} has a hook'
-    return None
+    hooks = (f'_{step}_forward_pre_hooks', f'_{step}_forward_hooks')
+    return f'{step} has a hook' if any(getattr(layer, name) for name in hooks) else None
 
 
-def is_overridden(layer: Propagation, step: str) -> bool:
-    inherited = getattr(type(layer), step) is getattr(Propagation, step)
-    return not inherited or step in layer.__dict__
+def calls(module: Any, name: str) -> bool:
+    """Whether a method that the user wrote calls the method `name`."""
+    methods = (f for key, f in own_methods(module).items() if key != name)
+    return any(name in f.__code__.co_names for f in methods)
 
 
-def is_plain_linear(module: Module) -> bool:
+def own_methods(module: Module) -> dict[str, Any]:
+    """The module's methods that come from neither torch, PyG nor this package."""
+    libraries = ('torch.', 'torch_geometric.', 'pyg_dagnn.')
+    return {
+        name: inspect.unwrap(f)
+        for cls in reversed(type(module).__mro__)
+        if not cls.__module__.startswith(libraries)
+        for name, f in vars(cls).items()
+        if inspect.isfunction(f)
+    }
+
+
+def is_plain_linear(module: Any) -> bool:
     """Whether reading the module's weight and bias is as good as calling it."""
-    return type(module) in (Linear, torch.nn.Linear) and not is_hooked(module)
+    linear = acts_as(module, Linear) or acts_as(module, torch.nn.Linear)
+    return linear and 'weight' in module._parameters  # not computed at each use
+
+
+def acts_as(module: Any, cls: Any) -> bool:
+    """Whether calling `module` runs the `forward` of `cls`, and nothing else."""
+    inherited = isinstance(module, cls) and type(module).forward is cls.forward
+    return inherited and not is_hooked(module)
 
 
 def is_hooked(module: Module) -> bool:

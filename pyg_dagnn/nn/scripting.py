@@ -1,10 +1,25 @@
-from torch import jit
+"""TorchScript's own path: PyG's normalisation, and each layer as a plain loop.
+
+TorchScript cannot compile an operator that calls back into its layer, so a class
+gets its loop from here when it is first scripted. Eager calls keep the equation.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, jit
 from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import Adj, OptTensor, SparseTensor
 
-from pyg_dagnn.nn.propagation import Propagation
+from pyg_dagnn.nn.routing import calls
 
 
-class Scriptable(Propagation):
+class Normalized(NamedTuple):
+    edges: Adj
+    weight: OptTensor
+
+
+class Scriptable:
     """Keeps PyG's generated `propagate` for TorchScript alone.
 
     PyG writes one onto a class when it is first built. That freezes the first
@@ -12,33 +27,92 @@ class Scriptable(Propagation):
     explain masks. Eager calls here get the general method instead.
     """
 
-    fuse: bool
+    __jit_ignored_attributes__ = [
+        '_cached_edge_index', '_cached_adj_t', '_cached_x', '_cached_h'
+    ]  # fmt: skip
+
+    # These two serve eager calls too, for layers that were written on `GCNLayer`.
+    def _adjacency(
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor, channels: int = 0
+    ) -> Normalized:
+        if not jit.is_scripting():
+            return self.prepare(x, edge_index, edge_weight)
+        if not self.normalize:
+            return Normalized(edge_index, edge_weight)
+        n, loops = x.size(self.node_dim), self.add_self_loops
+        if isinstance(edge_index, SparseTensor):
+            adj_t = gcn_norm(
+                edge_index, None, n, self.improved, loops, self.flow, x.dtype
+            )
+            return Normalized(adj_t, None)
+        index, weight = gcn_norm(
+            edge_index, edge_weight, n, self.improved, loops, self.flow, x.dtype
+        )
+        return Normalized(index, weight)
+
+    def _hop(self, x: Tensor, adj: Normalized) -> Tensor:
+        if not jit.is_scripting():
+            return adj(x)
+        # propagate_type: (x: Tensor, edge_weight: OptTensor)
+        return self.propagate(adj.edges, x=x, edge_weight=adj.weight, size=None)
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         pass
 
-    def __prepare_scriptable__(self) -> 'Scriptable':
+    def __prepare_scriptable__(self) -> Any:
         cls = type(self)
         if {'_scripted_propagate', '_jinja_propagate'} & vars(cls).keys():
             return self
-        if not cls.forward.__module__.startswith('pyg_dagnn.'):
-            # The user's forward calls `propagate` by name: leave it to PyG.
-            cls.__overloads__, cls._scripted_propagate = {}, None
-            self._generate_propagate()
-        elif cls.propagate is MessagePassing.propagate:
-            self._generate_propagate()
-            cls._scripted_propagate = jit.export(cls.propagate)
-            cls.__overloads__ = {'propagate': ['_scripted_propagate']}
-            del cls.propagate, cls._orig_propagate, cls._jinja_propagate
-        else:
+        owner = next(base for base in cls.__mro__ if 'forward' in vars(base))
+        ours = owner.__module__.startswith('pyg_dagnn.')
+        if calls(self, 'prepare') or (
+            ours
+            and (
+                owner.__name__ not in LOOPS
+                or cls.propagate is not MessagePassing.propagate
+            )
+        ):
             raise NotImplementedError(
-                f"TorchScript cannot compile {cls.__name__}'s own propagate."
+                f"TorchScript cannot compile {cls.__name__}'s own forward or "
+                'propagate. Use torch.export or torch.jit.trace.'
+            )
+        fuse, self.fuse = self.fuse, True  # other instances may want the fused branch
+        try:
+            MessagePassing._set_jittable_templates(self, raise_on_error=True)
+        finally:
+            self.fuse = fuse
+        if not ours:  # the user's forward calls `propagate` by name: leave it to PyG
+            cls.__overloads__, cls._scripted_propagate = {}, None
+            return self
+        cls._scripted_propagate = jit.export(cls.propagate)
+        cls.__overloads__ = {'propagate': ['_scripted_propagate']}
+        del cls.propagate, cls._orig_propagate, cls._jinja_propagate
+        if owner.forward is not forward:
+            owner._equation, owner.forward = owner.forward, forward
+            owner._loop = LOOPS[owner.__name__]
+            owner._loop.__name__ = (
+                '_loop'  # the name that TorchScript compiles it under
             )
         return self
 
-    def _generate_propagate(self) -> None:
-        fuse, self.fuse = self.fuse, True  # other instances may want the fused branch
-        try:
-            super()._set_jittable_templates(raise_on_error=True)
-        finally:
-            self.fuse = fuse
+
+def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+    if not jit.is_scripting():
+        return self._equation(x, edge_index, edge_weight)
+    return self._loop(x, self._adjacency(x, edge_index, edge_weight))
+
+
+def gcn_conv(self, x: Tensor, A: Normalized) -> Tensor:
+    out = self._hop(self.lin(x), A)
+    return out if self.bias is None else out + self.bias
+
+
+def dagnn_prop(self, x: Tensor, A: Normalized) -> Tensor:
+    out = self.proj(x).sigmoid() * x
+    for _ in range(self.K):
+        x = self._hop(x, A)
+        out = out + self.proj(x).sigmoid() * x
+    return out
+
+
+LOOPS = {'GCNConv': gcn_conv, 'DAGNNProp': dagnn_prop}

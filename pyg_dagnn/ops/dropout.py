@@ -20,7 +20,7 @@ def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) ->
     """Training-mode dropout, after a ReLU if asked. One pass and no stored mask."""
     if (
         p == 0
-        or type(x) is not Tensor
+        or not isinstance(x, Tensor)
         or not x.is_cpu
         or x.dtype not in (torch.float32, torch.float64)
         or torch.compiler.is_compiling()

@@ -1,5 +1,6 @@
 """One hop and K gated hops, with their gradients."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,13 +24,24 @@ def hop(matrix: CSR, x: Tensor) -> Tensor:
 
 
 def gated_hops(
-    matrix: CSR, x: Tensor, s: Tensor, b: Tensor | None, K: int, recompute: bool = False
+    matrix: CSR,
+    x: Tensor,
+    s: Tensor,
+    b: Tensor | None,
+    K: int,
+    recompute: bool = False,
+    node_dim: int = -2,
 ) -> Tensor:
     """The sum over k = 0..K of sigmoid(H_k s + b) H_k, where H_k = A^k x.
 
-    x: [N, C] -> [N, C]. Training keeps K arrays of that size, or with `recompute`
+    x: [*, N, C] -> [*, N, C]. Training keeps K arrays of that size, or with `recompute`
     only the [K + 1, N] gates, at the price of a third sweep. Inference keeps nothing.
     """
+    if x.dim() > 2:  # each graph in a batch has its own gates
+        x = x.movedim(node_dim, -2)
+        outs = [gated_hops(matrix, one, s, b, K, recompute) for one in x.flatten(0, -3)]
+        out = torch.stack(outs).view(x.shape) if outs else x.clone()
+        return out.movedim(-2, node_dim)
     check_operands(matrix, x)
     if matrix.shape[0] != matrix.shape[1] or s.numel() != x.size(1) or K < 0:
         raise ValueError(
@@ -47,6 +59,15 @@ def gated_hops(
         arrays = (matrix.rowptr, matrix.col, matrix.value)
         return library.gated_hops(*arrays, *inputs, K, *slots)[0].to(x.dtype)
     return _GatedHops.apply(matrix, *inputs, K, *slots).to(x.dtype)
+
+
+def as_channels(
+    multiply: Callable[[Tensor], Tensor], x: Tensor, node_dim: int
+) -> Tensor:
+    """Graphs in a batch share the matrix, so to a product they are just channels."""
+    x = x.movedim(node_dim, 0)
+    out = multiply(x.flatten(1)).unflatten(1, x.shape[1:])
+    return out.movedim(0, node_dim).contiguous()
 
 
 def check_operands(matrix: CSR, x: Tensor) -> None:

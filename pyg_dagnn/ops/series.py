@@ -9,14 +9,16 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.ops import library
 from pyg_dagnn.ops.backend import backend_for, is_batched, traced_gradients
-from pyg_dagnn.ops.hops import check_operands, hop
+from pyg_dagnn.ops.hops import as_channels, check_operands, hop
 
 
-def series(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
+def series(matrix: CSR, x: Tensor, c: Tensor, node_dim: int = -2) -> Tensor:
     """The sum over k = 0..K of c[k] A^k x, in memory that does not depend on K.
 
-    x: [N, C], c: [K + 1] -> [N, C]
+    x: [*, N, C], c: [K + 1] -> [*, N, C]
     """
+    if x.dim() > 2:
+        return as_channels(lambda x: series(matrix, x, c), x, node_dim)
     check_operands(matrix, x)
     if matrix.shape[0] != matrix.shape[1] or c.dim() != 1 or c.size(0) == 0:
         raise ValueError(

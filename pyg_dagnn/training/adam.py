@@ -12,6 +12,7 @@ class Adam:
     def __init__(
         self, parameters: Iterable[Tensor], lr: float, weight_decay: float
     ) -> None:
+        parameters = list(parameters)
         self.parameters = [p for p in parameters if p.requires_grad]
         kinds = {(p.device, p.dtype) for p in self.parameters}
         self.fused = len(kinds) == 1 and all(
@@ -19,7 +20,7 @@ class Adam:
             for device, dtype in kinds
         )
         self.optimizer = torch.optim.Adam(
-            self.parameters,
+            parameters,
             lr,
             weight_decay=weight_decay,
             fused=self.fused,

@@ -68,15 +68,21 @@ def fit(
     """
     config = config or TrainConfig()
     with Task(model, data) as task:
-        step, progress = Step(task, config), Progress(model, config)
-        try:
-            while not progress.is_finished():
-                epoch = Epoch(*step(len(progress.result.history)))
-                progress.record(epoch)
-                if on_epoch is not None:
-                    on_epoch(epoch)
-        finally:  # Ctrl-C too leaves the best model so far
-            progress.restore_best()
+        return train(Step(task, config), Progress(model, config), on_epoch)
+
+
+def train(
+    step: Step, progress: 'Progress', on_epoch: Callable[[Epoch], object] | None
+) -> FitResult:
+    """The one loop, for a whole graph and for a shard."""
+    try:
+        while not progress.is_finished():
+            epoch = Epoch(*step(len(progress.result.history)))
+            progress.record(epoch)
+            if on_epoch is not None:
+                on_epoch(epoch)
+    finally:  # Ctrl-C too leaves the best model so far
+        progress.restore_best()
     return progress.result
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import MessagePassing
 
-from pyg_dagnn.nn import DAGNN, GCN
-from pyg_dagnn.nn.base import GCNLayer
-from pyg_dagnn.nn.routing import HOOKS, is_hooked, needs_propagate
-from pyg_dagnn.training.task import Task
+from pyg_dagnn.nn import DAGNNProp, GCNConv
+from pyg_dagnn.nn.operator import Part
+from pyg_dagnn.nn.routing import HOOKS, needs_propagate
+from pyg_dagnn.training.task import Task, runs_library_code
 
 WARM_UP = 3  # ordinary epochs that compile kernels and create the optimiser's state
 MAX_NODES = 100_000  # beyond this the GPU is the limit, and replay only holds memory
@@ -20,24 +21,23 @@ def can_replay(task: Task) -> bool:
     if os.environ.get('PYG_DAGNN_CUDA_GRAPH') == '0':
         return False
     model, x = task.model, task.x
-    if type(model) not in (DAGNN, GCN) or not x.is_cuda or x.size(0) > MAX_NODES:
+    if not runs_library_code(model) or not x.is_cuda or x.size(0) > MAX_NODES:
         return False
     if x.layout != torch.strided or torch.is_autocast_enabled():
         return False
-    for module in model.modules():
-        library = type(module).__module__.partition('.')[0]
-        if library not in ('pyg_dagnn', 'torch', 'torch_geometric') or is_hooked(
-            module
-        ):
-            return False
-        if isinstance(module, GCNLayer) and (
-            not (module.cached and module.normalize)
-            or needs_propagate(module)
-            or module.route(x, *task.args, **task.kwargs).name == HOOKS
+    for layer in model.modules():
+        if isinstance(layer, MessagePassing) and (
+            not isinstance(layer, (GCNConv, DAGNNProp))
+            or not (layer.cached and layer.normalize)
+            or isinstance(task.args[0], Part)
+            or needs_propagate(layer)
+            or layer.route(x, *task.args, **task.kwargs).name == HOOKS
         ):
             return False
     # PyG's own normalisation layers read sizes back from the device.
-    return all(type(norm) is torch.nn.Identity for norm in getattr(model, 'norms', ()))
+    return all(
+        isinstance(norm, torch.nn.Identity) for norm in getattr(model, 'norms', ())
+    )
 
 
 class Replay:

@@ -28,8 +28,8 @@ class Step:
                 config.consistency * min((epoch + 1) / (config.ramp or 1), 1)
             )
         train_loss, val_loss, val, test = self.run().tolist()
-        test = test / len(task.test) if len(task.test) else math.nan
-        return train_loss, val_loss, val / len(task.val), test
+        _, vals, tests, _ = task.sizes
+        return train_loss, val_loss / vals, val / vals, test / (tests or math.nan)
 
     def _run(self) -> Tensor:
         task = self.task
@@ -39,7 +39,7 @@ class Step:
                 loss = consistent_loss(task, self.config, self.weight)
             else:
                 loss = task.loss(task.logits())
-        loss.backward()
+        task.backward(loss)
         self.optimizer.step()
         task.model.eval()
-        return torch.cat([loss.detach()[None], task.evaluate()])
+        return task.total(torch.cat([loss.detach()[None], task.evaluate()]))

@@ -8,45 +8,60 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.functional import cross_entropy
+from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.nn.features import compressed
-from pyg_dagnn.nn.models import sparse_input_layer
+from pyg_dagnn.nn import GCN, Propagation
+from pyg_dagnn.nn.models import Decoupled
+from pyg_dagnn.nn.routing import is_hooked, own_methods
+from pyg_dagnn.ops.constant import Constant
 
-MAX_SPARSE_DENSITY = 0.2  # above this, a dense product is as fast
+_NOT_CALLED = {'__init__', '__repr__', 'extra_repr', 'init_conv', 'reset_parameters'}
 SPLITS = ('train_mask', 'val_mask', 'test_mask')
 
 
 class Task:
-    """Checks `data` once, and never changes it."""
+    """Checks `data` once, and never changes it. Train inside `with task`."""
 
     def __init__(self, model: Module, data: Data) -> None:
         self.model, self.data, self.x = model, data, data.x
         self.train, self.val, self.test = (self._nodes(name) for name in SPLITS)
         self.scored = torch.cat([self.val, self.test])
+        sizes = [len(self.train), len(self.val), len(self.test), data.num_nodes]
+        self.sizes = self.total(self.train.new_tensor(sizes)).tolist()
+        for name, size in zip(SPLITS[:2], self.sizes):
+            if size == 0:
+                raise ValueError(f'data.{name} selects no nodes.')
         self._bind_arguments()
 
         model.eval()
-        with torch.no_grad():  # also builds lazy parameters, ahead of the optimiser
-            logits = self.logits()
-        self._read_labels(logits)
-        self._lin = sparse_input_layer(model)
-        if self._lin is not None and is_worth_compressing(self.x):
-            self.x = compressed(self.x)
-        else:
-            self._lin = None
+        self.constant = Constant(self.x)
+        with torch.no_grad(), self.constant:
+            if any(map(is_lazy, model.parameters())):  # ahead of the optimiser
+                self.logits()
+            self._read_labels(self.logits())
 
     def __enter__(self) -> 'Task':
-        """Store the first weight by feature, the order in which the kernel reads it."""
-        if self._lin is not None:
-            self._lin.weight.data = self._lin.weight.data.t().contiguous().t()
+        self.constant.__enter__()
+        # The kernels read the weights of sparse features by feature.
+        self._originals = [(weight, weight.data) for weight in self.constant.weights]
+        for weight, original in self._originals:
+            weight.data = original.t().contiguous().t()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.model.zero_grad()
-        if self._lin is not None:
-            self._lin.weight.data = self._lin.weight.data.contiguous()
+        for weight, original in self._originals:
+            weight.data = original.copy_(weight.data)
+        self.constant.__exit__()
+
+    def total(self, x: Tensor) -> Tensor:
+        """The sum over the processes that share the graph. Here there is one."""
+        return x
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
 
     def logits(self, x: Tensor | None = None) -> Tensor:
         """The model's output, on features `x` in place of the graph's if given."""
@@ -61,9 +76,11 @@ class Task:
 
     @torch.no_grad()
     def evaluate(self) -> Tensor:
-        """The validation loss, then the right answers in validation and in test."""
+        """The summed validation loss, then right answers in validation and in test."""
         logits, count = self.logits().index_select(0, self.scored), len(self.val)
-        loss = cross_entropy(logits[:count].float(), self.y_scored[:count])
+        loss = cross_entropy(
+            logits[:count].float(), self.y_scored[:count], reduction='sum'
+        )
         right = logits.argmax(1) == self.y_scored
         return torch.stack([loss, right[:count].sum(), right[count:].sum()])
 
@@ -81,8 +98,6 @@ class Task:
                 f'data.{name} must hold {size} booleans, one for each node, '
                 f'got {mask.dtype} of shape {list(mask.shape)}.'
             )
-        if name != 'test_mask' and not mask.any():
-            raise ValueError(f'data.{name} selects no nodes.')
         return mask.nonzero().squeeze(1)
 
     def _bind_arguments(self) -> None:
@@ -122,7 +137,7 @@ class Task:
             )
         y = y.reshape(-1).long()
         self.y_train, self.y_scored = y[self.train], y[self.scored]
-        for label in map(int, torch.cat([self.y_train, self.y_scored]).aminmax()):
+        for label in map(int, torch.cat([self.y_train, self.y_scored]).unique()):
             if not 0 <= label < logits.size(1):
                 raise ValueError(
                     f'A masked node has the label {label}, but the model scores '
@@ -130,10 +145,9 @@ class Task:
                 )
 
 
-def is_worth_compressing(x: Tensor) -> bool:
-    if x.requires_grad or x.dim() != 2:
-        return False
-    if x.layout != torch.strided:
-        return True
-    # A GPU does the dense product in less time than the sparse one takes to launch.
-    return x.is_cpu and bool(x.count_nonzero() <= MAX_SPARSE_DENSITY * x.numel())
+def runs_library_code(model: Module) -> bool:
+    """Whether the model is ours, and calling it runs no hook or method of a user's."""
+    return isinstance(model, (Decoupled, GCN, Propagation)) and not any(
+        is_hooked(module) or own_methods(module).keys() - _NOT_CALLED
+        for module in model.modules()
+    )

@@ -78,10 +78,11 @@ def compare_with_one_process():
         logits[data.train_mask], data.y[data.train_mask]
     )
     want.backward()
-    got = ShardTask(part, shards[rank]).backward()
-    dist.all_reduce(got)
+    with ShardTask(part, shards[rank]) as task:
+        task.backward(loss := task.loss(task.logits()))
+        assert_close(*([p.grad for p in m.parameters()] for m in (part, whole)))
+    got = task.total(loss.detach())
     assert_close(got, want)
-    assert_close(*([p.grad for p in model.parameters()] for model in (part, whole)))
 
     config = TrainConfig(epochs=8)
     results = fit_shard(part, shards[rank], config), fit(whole, data, config)

@@ -6,13 +6,13 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 from torch_geometric.transforms import ToSparseTensor
 
-from pyg_dagnn import DAGNN, GCN, TrainConfig, fit, ops
+from pyg_dagnn import DAGNN, GCN, GCNConv, TrainConfig, fit, ops
 from pyg_dagnn.data import load_dataset
-from pyg_dagnn.nn.features import compressed, drop_rows, linear
 from pyg_dagnn.training import Epoch
-from pyg_dagnn.training.consistency import disagreement
+from pyg_dagnn.training.consistency import disagreement, drop_rows
 from pyg_dagnn.training.loop import Progress
 from pyg_dagnn.training.presets import preset
+from pyg_dagnn.training.task import Task
 from tests.oracle import communities
 
 SHORT = TrainConfig(epochs=40, weight_decay=5e-4, early_stopping=0)
@@ -58,7 +58,29 @@ def test_any_classifier_learns_and_ends_at_its_best_epoch(name):
     assert all(p.is_contiguous() and p.grad is None for p in model.parameters())
 
 
-@pytest.mark.parametrize('make', [lambda: DAGNN(60, 32, 3, dropout=0), MODELS['gcn']])
+class Subclass(DAGNN):
+    def forward(self, x, edge_index, edge_weight):
+        return super().forward(x, edge_index, edge_weight) + x[:, :3]
+
+
+class UsersOwn(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = GCNConv(60, 3)
+
+    def forward(self, x, edge_index, edge_weight):
+        return self.conv(x, edge_index, edge_weight) * x.sum(1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    'make',
+    [
+        lambda: DAGNN(60, 32, 3, dropout=0),
+        MODELS['gcn'],
+        lambda: Subclass(60, 32, 3, dropout=0),
+        UsersOwn,
+    ],
+)
 def test_the_sparse_path_takes_the_steps_of_a_plain_loop(make, monkeypatch):
     data, model, twin = communities(), make().double(), make().double()
     data.x, data.edge_weight = data.x.double(), torch.rand(data.num_edges).double()
@@ -79,7 +101,7 @@ def test_the_sparse_path_takes_the_steps_of_a_plain_loop(make, monkeypatch):
             ops, name, lambda *args, op=op: calls.append(1) or op(*args)
         )
     assert_close([epoch.train_loss for epoch in fit(model, data, SHORT).history], want)
-    assert len(calls) == 2 * SHORT.epochs
+    assert len(calls) == 1 + 2 * SHORT.epochs
 
 
 def test_a_seed_fixes_the_run_and_adj_t_serves_as_well():
@@ -188,12 +210,23 @@ def test_consistency_adds_the_ramped_disagreement_of_noisy_passes(name):
 
 
 def test_dropping_nodes_is_the_same_on_sparse_features():
-    x, lin, results = communities().x, torch.nn.Linear(60, 4), []
-    for features in x, compressed(x):
+    data, results = communities(), []
+    for name, layout in ('dagnn', torch.sparse_csr), ('gat', torch.strided):
+        task = Task(MODELS[name](), data)
         torch.manual_seed(1)
-        results.append(linear(drop_rows(features, 0.5), lin))
+        dropped = drop_rows(task, 0.5)
+        assert dropped.layout == layout
+        results.append(dropped.to_dense())
     assert_close(*results)
-    assert 40 < (results[0] == lin.bias).all(1).sum() < 80
+    assert 40 < (results[0] == 0).all(1).sum() < 80
+
+
+def test_features_that_change_during_a_run_are_read_again():
+    data, model = communities(), GCN(60, 16, 2, 3)
+    with Task(model, data) as task:
+        data.x[:, :30] = 1
+        got = task.logits()
+    assert_close(got, model(data.x, data.edge_index))
 
 
 def test_dagnn_on_cora(data_root):

@@ -1,0 +1,54 @@
+"""What `cached=True` keeps between calls, and when it may be used."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph import Graph
+from pyg_dagnn.graph.edges import SPARSE_TENSOR, form_of, weight_of
+from pyg_dagnn.ops.backend import needs_plain_torch
+
+
+def graph(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Graph:
+    """The cached graph if it may be used, or else a new one."""
+    slot = '_cached_adj_t' if form_of(adj) == SPARSE_TENSOR else '_cached_edge_index'
+    weight, num_nodes = weight_of(adj, edge_weight), x.shape[layer.node_dim]
+    if (found := recall(layer, slot, x, weight)) is not None:
+        check_nodes(found.given.num_sources, num_nodes)
+        return found
+    found = layer._read(adj, edge_weight, num_nodes)
+    if may_keep(layer, x, weight):
+        found = found.detached()
+        setattr(layer, slot, found)
+    return found
+
+
+def recall(layer: Any, slot: str, x: Tensor, weight: Any) -> Any:
+    if getattr(weight, 'requires_grad', False):
+        setattr(layer, slot, None)  # out of date after the next step
+    transformed = weight is not None and needs_plain_torch(x)
+    if transformed or torch.compiler.is_exporting() or not layer.normalize:
+        return None
+    return getattr(layer, slot)
+
+
+def may_keep(layer: Any, x: Tensor, weight: Any) -> bool:
+    return (layer.cached and layer.normalize) and not (
+        getattr(weight, 'requires_grad', False)
+        or needs_plain_torch(x)
+        or torch.compiler.is_exporting()
+    )
+
+
+def check_nodes(cached: int, given: int) -> None:
+    if cached != given:
+        raise ValueError(
+            f'This layer cached a graph of {cached} nodes, but x has {given}. '
+            'Pass cached=False if the graph changes.'
+        )
+
+
+def clear(layer: Any) -> None:
+    for slot in layer._caches:
+        setattr(layer, slot, None)

@@ -1,0 +1,155 @@
+"""The normalised adjacency Â as an operator, which is what `prepare` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn import ops
+from pyg_dagnn.graph import CSR, Graph
+from pyg_dagnn.graph.edges import EDGE_INDEX, to_sparse
+from pyg_dagnn.nn import routing
+from pyg_dagnn.nn.features import check_input, dense
+
+Coefficients = Sequence[Any] | Tensor
+
+
+@dataclass
+class Operator:
+    """Hops through the layer's `propagate`. These loops define the results."""
+
+    layer: Any
+    graph: Graph
+    dtype: torch.dtype
+    like: Any  # the caller's sparse adjacency, if `propagate` is to get that form
+    is_linear: bool = False  # whether a hop is known to be Â x, and nobody watches
+    _arguments: Any = None
+
+    def __call__(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
+        """Â x, plus a bias or other rows if given."""
+        out = self._hop(self._widened(x))
+        if plus is None:
+            return out
+        if self.is_linear and out.is_cpu and out.dtype == plus.dtype:
+            return out.add_(plus)  # fresh memory can cost as much as the hop did
+        return out + plus
+
+    def hops(self, x: Tensor, K: int) -> Iterator[Tensor]:
+        """x, Â x, ..., Â^K x."""
+        self.graph.check_square()
+        yield (x := self._widened(x))
+        for _ in range(hop_count(K)):
+            yield (x := self(x))
+
+    def series(self, x: Tensor, coefficients: Coefficients) -> Tensor:
+        """The sum over k of coefficients[k] Â^k x."""
+        if len(coefficients) == 0:
+            raise ValueError('A series needs K + 1 coefficients, got none.')
+        out = torch.zeros_like(self._widened(x))
+        for k, hop in enumerate(self.hops(x, len(coefficients) - 1)):
+            if isinstance(c := coefficients[k], Tensor) or c != 0:
+                out = out + c * hop
+        return out
+
+    def gated(self, x: Tensor, proj: Any, K: int, recompute: bool = False) -> Tensor:
+        """The sum over k = 0..K of sigmoid(proj(H_k)) H_k, where H_k = Â^k x."""
+        check_input(x, proj)
+        out = torch.zeros_like(self._widened(x))
+        for hop in self.hops(x, K):
+            out = out + proj(hop).sigmoid() * hop
+        return out
+
+    def dropout(self, p: float) -> 'Operator':
+        """Â with each entry dropped with probability p, and the rest rescaled."""
+        return replace(self, graph=self.graph.dropped(p, self.dtype), _arguments=None)
+
+    def _hop(self, x: Tensor) -> Tensor:
+        if self._arguments is None:
+            self._arguments = self._collect(self.graph.edges(self.dtype, x.device))
+        adj, kwargs = self._arguments
+        return self.layer.propagate(adj, x=x, **kwargs)
+
+    def _collect(self, edges: Any) -> tuple[Any, dict[str, Any]]:
+        if self.like is not None:
+            return to_sparse(edges, self.like), {'edge_weight': None}
+        ends = [edges.source, edges.target]
+        size = (edges.num_sources, edges.num_targets)
+        if self.layer.flow == 'target_to_source':
+            ends, size = ends[::-1], size[::-1]
+        rectangle = {} if size[0] == size[1] else {'size': size}
+        return torch.stack(ends), {'edge_weight': edges.weight, **rectangle}
+
+    def _widened(self, x: Tensor) -> Tensor:
+        return dense(x).to(torch.promote_types(x.dtype, self.dtype))
+
+
+class Kernels(Operator):
+    """Hops on the kernels, which make each loop above one operator where they may."""
+
+    def series(self, x: Tensor, coefficients: Coefficients) -> Tensor:
+        if not self.is_linear or (c := _as_vector(coefficients)) is None:
+            return super().series(x, coefficients)
+        self.graph.check_square()
+        x = self._widened(x)
+        return ops.series(self._matrix(x), x, c, self.layer.node_dim)
+
+    def gated(self, x: Tensor, proj: Any, K: int, recompute: bool = False) -> Tensor:
+        if not self.is_linear or routing.unfusable_gate(proj):
+            return super().gated(x, proj, K)
+        check_input(x, proj)
+        self.graph.check_square()
+        x = self._widened(x)
+        args = (proj.weight, proj.bias, hop_count(K), recompute, self.layer.node_dim)
+        return ops.gated_hops(self._matrix(x), x, *args)
+
+    def _hop(self, x: Tensor) -> Tensor:
+        return self.layer.update(self.layer.message_and_aggregate(self._matrix(x), x))
+
+    def _matrix(self, x: Tensor) -> CSR:
+        return self.graph.matrix(x.dtype, x.device)
+
+
+class Part:
+    """An `edge_index` that is one part of a larger graph, and has its own hop."""
+
+    def prepare(self, layer: Any, x: Tensor, edge_weight: Any) -> Operator:
+        raise NotImplementedError
+
+
+def operator_for(
+    layer: Any, graph: Graph, x: Tensor, adj: Any, weight: Any
+) -> Operator:
+    """The fastest operator on `graph` that hides nothing from the layer's user."""
+    route, dtype, given = (
+        routing.route_of_hop(layer, x, adj, weight),
+        x.dtype,
+        graph.given,
+    )
+    if layer._promotes and given.form == EDGE_INDEX and given.weight is not None:
+        dtype = torch.promote_types(dtype, given.weight.dtype)
+    if route.name == routing.HOOKS:
+        return Operator(layer, graph, dtype, None)
+    if route.name == routing.PRODUCT and routing.needs_propagate(layer):
+        as_given = None if graph.normalize else (adj, {'edge_weight': None})
+        return Operator(layer, graph, dtype, adj, False, as_given)
+    return Kernels(layer, graph, dtype, None, route.name == routing.FUSED)
+
+
+def hop_count(K: Any, name: str = 'K') -> int:
+    if not isinstance(K, Integral) or int(K) < 0:
+        raise ValueError(f'{name} must be a whole number, 0 or more, got {K!r}.')
+    return int(K)
+
+
+def _as_vector(c: Coefficients) -> Tensor | None:
+    """The coefficients as a tensor [K + 1], if each is one real number."""
+    if isinstance(c, Tensor):
+        return c if c.dim() == 1 and not c.is_complex() else None
+    if all(isinstance(one, Real) for one in c):
+        return torch.tensor(c, dtype=torch.float64, device='cpu')
+    if all(isinstance(one, Tensor) and one.numel() == 1 for one in c):
+        return _as_vector(torch.cat([one.reshape(1) for one in c]))
+    return None

@@ -1,0 +1,68 @@
+"""Features as a sparse matrix, for the kernels that visit only their non-zeros."""
+
+from contextvars import ContextVar
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.ops.backend import needs_plain_torch
+
+MAX_DENSITY = 0.2  # above this, a dense product is as fast
+
+
+class Constant:
+    """Within `with Constant(x)`, the non-zeros of x are found once.
+
+    x stays what it is, so any model may get it. Layers that are handed this very
+    tensor, unchanged, multiply by its matrix instead.
+    """
+
+    def __init__(self, x: Tensor | None) -> None:
+        self.x, self.version = x, None if x is None else _version(x)
+        self.weights: set[Tensor] = set()  # the parameters that it was multiplied by
+
+    def __enter__(self) -> 'Constant':
+        self._token = _CURRENT.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._token)
+
+    @cached_property
+    def matrix(self) -> CSR | None:
+        """None if the dense product is the faster one, as it always is on a GPU."""
+        x = self.x
+        if x is None or x.dim() != 2 or x.requires_grad:
+            return None
+        if x.layout == torch.strided and not (
+            x.is_cpu and x.count_nonzero() <= MAX_DENSITY * x.numel()
+        ):
+            return None
+        return _as_matrix(x)
+
+
+_CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
+
+
+def nonzeros(x: Tensor, weight: Tensor) -> CSR | None:
+    """x as a matrix, if the kernels may and should multiply it by this weight."""
+    if torch.compiler.is_compiling() or x.requires_grad or needs_plain_torch(x):
+        return None
+    if x.shape[1:] != weight.shape[1:] or x.dtype != weight.dtype:
+        return None
+    constant = _CURRENT.get()
+    if constant is None or x is not constant.x or _version(x) != constant.version:
+        return None if x.layout == torch.strided else _as_matrix(x)
+    if constant.matrix is not None and isinstance(weight, torch.nn.Parameter):
+        constant.weights.add(weight)
+    return constant.matrix
+
+
+def _as_matrix(x: Tensor) -> CSR:
+    return CSR.from_tensor(x, torch.promote_types(x.dtype, torch.float32))
+
+
+def _version(x: Tensor) -> int:
+    return 0 if x.is_inference() else x._version
