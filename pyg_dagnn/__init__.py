@@ -1,13 +1,41 @@
-"""Fused GCN propagation and DAGNN for PyTorch Geometric."""
+"""Fused K-hop graph propagation for PyTorch Geometric."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyg_dagnn.nn import DAGNN, GCN, DAGNNProp, GCNConv, Propagation
+    from pyg_dagnn.nn import (
+        APPNP,
+        DAGNN,
+        GCN,
+        DAGNNProp,
+        GCNConv,
+        GPRProp,
+        LabelPropagation,
+        LGConv,
+        Propagation,
+        SGConv,
+        SSGConv,
+        TAGConv,
+    )
     from pyg_dagnn.training import TrainConfig, fit
 
-__all__ = ['DAGNN', 'GCN', 'DAGNNProp', 'GCNConv', 'Propagation', 'TrainConfig', 'fit']
+__all__ = [
+    'APPNP',
+    'DAGNN',
+    'GCN',
+    'DAGNNProp',
+    'GCNConv',
+    'GPRProp',
+    'LGConv',
+    'LabelPropagation',
+    'Propagation',
+    'SGConv',
+    'SSGConv',
+    'TAGConv',
+    'TrainConfig',
+    'fit',
+]
 
 
 def __getattr__(name: str) -> object:

@@ -5,7 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from pyg_dagnn import DAGNNProp, GCNConv
+from pyg_dagnn import DAGNNProp, GCNConv, GPRProp
+from tests.oracle import EQUATIONS
 
 settings.register_profile(
     'seeded',
@@ -31,9 +32,15 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=[GCNConv, DAGNNProp])
+@pytest.fixture(params=EQUATIONS)
 def cls(request):
     """Each layer in turn."""
+    return request.param
+
+
+@pytest.fixture(params=[GCNConv, GPRProp, DAGNNProp])
+def kind(request):
+    """One layer for each operator, for slow tests of what the layers share."""
     return request.param
 
 

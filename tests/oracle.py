@@ -1,5 +1,8 @@
 """Dense float64 references, written from the equations, and inputs to try them on."""
 
+import inspect
+import math
+
 import pytest
 import torch
 from hypothesis import strategies as st
@@ -7,7 +10,17 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
-from pyg_dagnn import DAGNNProp, GCNConv
+from pyg_dagnn import (
+    APPNP,
+    DAGNNProp,
+    GCNConv,
+    GPRProp,
+    LGConv,
+    Propagation,
+    SGConv,
+    SSGConv,
+    TAGConv,
+)
 
 needs_torch_sparse = pytest.mark.skipif(
     not WITH_TORCH_SPARSE, reason='torch-sparse is not installed'
@@ -84,20 +97,95 @@ def dense_gated(A, x, s, b, K):
     return sum(torch.sigmoid((hop * s).sum(-1, keepdim=True) + b) * hop for hop in hops)
 
 
+class Heat(Propagation):
+    """A user's layer."""
+
+    def __init__(self, K, t, **kwargs):
+        super().__init__(**kwargs)
+        self.K, self.t = K, t
+
+    def forward(self, x, edge_index, edge_weight=None):
+        c = [
+            math.exp(-self.t) * self.t**k / math.factorial(k) for k in range(self.K + 1)
+        ]
+        return self.prepare(x, edge_index, edge_weight).series(x, c)
+
+
+def dense_appnp(layer, A, x):
+    out = x
+    for _ in range(layer.K):
+        out = (1 - layer.alpha) * A @ out + layer.alpha * x
+    return out
+
+
+def dense_ssg(layer, A, x):
+    hops = sum(A.matrix_power(k + 1) @ x / layer.K for k in range(layer.K))
+    return affine(layer.alpha * x + (1 - layer.alpha) * hops, layer.lin)
+
+
+def dense_heat(layer, A, x):
+    term = out = x
+    for k in range(1, layer.K + 1):
+        term = layer.t * A @ term / k
+        out = out + term
+    return out / math.exp(layer.t)
+
+
+def affine(x, lin):
+    return x @ lin.weight.double().t() + bias(lin)
+
+
+def bias(module):
+    return 0 if module.bias is None else module.bias.double()
+
+
+# Each layer's equation. A layer that is listed here meets every contract test.
+EQUATIONS = {
+    GCNConv: lambda m, A, x: A @ affine(x, m.lin) + bias(m),
+    DAGNNProp: lambda m, A, x: dense_gated(
+        A, x, m.proj.weight.double(), bias(m.proj), m.K
+    ),
+    GPRProp: lambda m, A, x: dense_series(A, x, m.coefficients.double()),
+    APPNP: dense_appnp,
+    SGConv: lambda m, A, x: affine(A.matrix_power(m.K) @ x, m.lin),
+    SSGConv: dense_ssg,
+    TAGConv: lambda m, A, x: (
+        bias(m)
+        + sum(affine(A.matrix_power(k) @ x, lin) for k, lin in enumerate(m.lins))
+    ),
+    LGConv: lambda m, A, x: A @ x,
+    Heat: dense_heat,
+}
+ONE_HOP = (GCNConv, LGConv)
+KEEP_FEATURES = (SGConv, SSGConv)  # their cache holds the hops' result, not the graph
+
+
+def equation(layer, A, x):
+    cls = next(cls for cls in type(layer).__mro__ if cls in EQUATIONS)
+    return EQUATIONS[cls](layer, A, x.double())
+
+
 def dense_layer(layer, x, index, weight=None, form='edge_index'):
-    A, x = dense_adjacency(layer, index, weight, x.size(-2), form), x.double()
-    if isinstance(layer, GCNConv):
-        out = A @ x @ layer.lin.weight.double().t()
-        return out if layer.bias is None else out + layer.bias.double()
-    b = 0 if layer.proj.bias is None else layer.proj.bias.double()
-    return dense_gated(A, x, layer.proj.weight.double(), b, layer.K)
+    return equation(layer, dense_adjacency(layer, index, weight, x.size(-2), form), x)
 
 
-def build(cls, channels=3, K=3, **kwargs):
-    """Either layer or a subclass, in float64, with no parameter left at zero."""
-    layer = cls(
-        channels, K if issubclass(cls, DAGNNProp) else channels, **kwargs
-    ).double()
+def build(cls, channels=3, K=3, out=None, **kwargs):
+    """Any layer, ours or PyG's, in float64, with no parameter left at zero."""
+    sizes = {
+        'channels': channels,
+        'in_channels': channels,
+        'out_channels': out or channels,
+    }
+    values = sizes | {'K': K, 'num_layers': K, 'alpha': 0.3, 't': 1.5}
+    named = inspect.signature(cls).parameters
+    later = {
+        name: kwargs.pop(name)
+        for name in ('improved', 'normalize', 'add_self_loops', 'bias')
+        if name in kwargs and name not in named
+    }
+    layer = cls(**{k: v for k, v in values.items() if k in named} | kwargs).double()
+    for name in later.keys() - {'bias'}:
+        setattr(layer, name, later[name])
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     return layer

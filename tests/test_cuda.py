@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_dagnn import DAGNN, GCN, GCNConv, TrainConfig, fit
+from pyg_dagnn import DAGNN, GCN, TrainConfig, fit
 from pyg_dagnn.nn import routing
 from pyg_dagnn.training import step
 from tests.oracle import (
     FORMS,
+    ONE_HOP,
     assert_same,
     build,
     communities,
@@ -53,7 +54,7 @@ def test_a_small_graph_is_sorted_only_to_be_used_again(
 ):
     monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 31)
     layer = build(cls, cached=cached).cuda()
-    assert (layer.route(x, *graph).name == 'hooks') == (cls is GCNConv and not cached)
+    assert (layer.route(x, *graph).name == 'hooks') == (cls in ONE_HOP and not cached)
     assert_same(layer(x, *graph), dense_layer(layer, x, *graph), [x])
 
 
@@ -85,8 +86,10 @@ def test_bad_input_is_caught_before_a_kernel(cls, graph, x):
 
 
 @pytest.mark.parametrize('dtype', [torch.float16, torch.bfloat16])
-def test_autocast(cls, dtype, graph, x):
-    layer = cls(3, 3).cuda()
+def test_autocast(kind, dtype, graph, x):
+    layer = build(kind).float().cuda()
+    for parameter in layer.parameters():
+        parameter.data /= 4
     with torch.autocast('cuda', dtype):
         out = layer(x.float(), graph[0])
     eps = torch.finfo(dtype).eps

@@ -3,11 +3,12 @@
 from argparse import ArgumentParser, Namespace
 
 from pyg_dagnn.cli.inputs import refuse
-from pyg_dagnn.training.presets import Recipe, preset
+from pyg_dagnn.training.presets import MODELS, Recipe, preset
 
 _FLAGS = {
     'hidden': (int, 'hidden units'),
-    'K': (int, 'hops (dagnn only)'),
+    'K': (int, 'hops'),
+    'alpha': (float, 'the teleport probability of appnp, and where gpr starts'),
     'dropout': (float, 'dropout probability'),
     'lr': (float, "Adam's learning rate"),
     'weight_decay': (float, 'L2 penalty'),
@@ -42,8 +43,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def recipe(args: Namespace, dataset: str) -> Recipe:
-    if args.model != 'dagnn':
-        refuse(args, ('K',), 'applies to --model dagnn')
+    for name in _FLAGS:
+        readers = [key for key, model in MODELS.items() if name in model.reads]
+        if readers and args.model not in readers:
+            refuse(args, (name,), f'applies to --model {", ".join(readers)}')
     if not args.consistency:
         refuse(args, tuple(_CONSISTENCY_FLAGS), 'needs --consistency')
     given = {name: getattr(args, name) for name in (*_FLAGS, *_CONSISTENCY_FLAGS)}

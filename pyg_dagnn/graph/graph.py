@@ -51,7 +51,8 @@ class Graph:
         if self.given.num_targets != self.given.num_sources:
             raise ValueError(
                 f'The adjacency is {self.given.num_targets} x {self.given.num_sources}.'
-                ' Only a single hop with normalize=False takes one that is not square.'
+                ' Only GCNConv and LGConv with normalize=False take one that is not'
+                ' square.'
             )
 
     def detached(self) -> 'Graph':

@@ -39,7 +39,6 @@ class Operator:
 
     def hops(self, x: Tensor, K: int) -> Iterator[Tensor]:
         """x, Â x, ..., Â^K x."""
-        self.graph.check_square()
         yield (x := self._widened(x))
         for _ in range(hop_count(K)):
             yield (x := self(x))
@@ -92,7 +91,6 @@ class Kernels(Operator):
     def series(self, x: Tensor, coefficients: Coefficients) -> Tensor:
         if not self.is_linear or (c := _as_vector(coefficients)) is None:
             return super().series(x, coefficients)
-        self.graph.check_square()
         x = self._widened(x)
         return ops.series(self._matrix(x), x, c, self.layer.node_dim)
 
@@ -100,7 +98,6 @@ class Kernels(Operator):
         if not self.is_linear or routing.unfusable_gate(proj):
             return super().gated(x, proj, K)
         check_input(x, proj)
-        self.graph.check_square()
         x = self._widened(x)
         args = (proj.weight, proj.bias, hop_count(K), recompute, self.layer.node_dim)
         return ops.gated_hops(self._matrix(x), x, *args)

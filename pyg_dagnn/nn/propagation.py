@@ -70,6 +70,8 @@ class Propagation(Scriptable, MessagePassing):
         if isinstance(edge_index, Part):
             return edge_index.prepare(self, x, edge_weight)
         graph = cache.graph(self, x, edge_index, edge_weight)
+        if not self._one_hop:
+            graph.check_square()
         return operator_for(self, graph, x, edge_index, edge_weight)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:

@@ -6,6 +6,7 @@ gets its loop from here when it is first scripted. Eager calls keep the equation
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, jit
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -68,7 +69,7 @@ class Scriptable:
         if calls(self, 'prepare') or (
             ours
             and (
-                owner.__name__ not in LOOPS
+                owner.__module__ not in LOOPS
                 or cls.propagate is not MessagePassing.propagate
             )
         ):
@@ -89,7 +90,7 @@ class Scriptable:
         del cls.propagate, cls._orig_propagate, cls._jinja_propagate
         if owner.forward is not forward:
             owner._equation, owner.forward = owner.forward, forward
-            owner._loop = LOOPS[owner.__name__]
+            owner._loop = LOOPS[owner.__module__]
             owner._loop.__name__ = (
                 '_loop'  # the name that TorchScript compiles it under
             )
@@ -115,4 +116,60 @@ def dagnn_prop(self, x: Tensor, A: Normalized) -> Tensor:
     return out
 
 
-LOOPS = {'GCNConv': gcn_conv, 'DAGNNProp': dagnn_prop}
+def appnp(self, x: Tensor, A: Normalized) -> Tensor:
+    out, weight = x, A.weight
+    for _ in range(self.K):
+        if self.training and self.dropout > 0:
+            assert weight is not None, 'Scripted edge dropout needs an edge_index.'
+            A = Normalized(A.edges, torch.dropout(weight, float(self.dropout), True))
+        out = (1 - self.alpha) * self._hop(out, A) + self.alpha * x
+    return out
+
+
+def gpr_prop(self, x: Tensor, A: Normalized) -> Tensor:
+    out = self.coefficients[0] * x
+    for c in self.coefficients[1:]:
+        x = self._hop(x, A)
+        out = out + c * x
+    return out
+
+
+def sg_conv(self, x: Tensor, A: Normalized) -> Tensor:
+    for _ in range(self.K):
+        x = self._hop(x, A)
+    return self.lin(x)
+
+
+def ssg_conv(self, x: Tensor, A: Normalized) -> Tensor:
+    out = self.alpha * x
+    for _ in range(self.K):
+        x = self._hop(x, A)
+        out = out + (1 - self.alpha) / self.K * x
+    return self.lin(out)
+
+
+def tag_conv(self, x: Tensor, A: Normalized) -> Tensor:
+    out = self.lins[0](x)
+    for lin in self.lins[1:]:
+        x = self._hop(x, A)
+        out = out + lin.forward(x)
+    return out if self.bias is None else out + self.bias
+
+
+def lg_conv(self, x: Tensor, A: Normalized) -> Tensor:
+    return self._hop(x, A)
+
+
+LOOPS = {
+    f'pyg_dagnn.nn.{loop.__name__}': loop
+    for loop in (
+        gcn_conv,
+        dagnn_prop,
+        appnp,
+        gpr_prop,
+        sg_conv,
+        ssg_conv,
+        tag_conv,
+        lg_conv,
+    )
+}

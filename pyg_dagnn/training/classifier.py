@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
+from torch_geometric.nn import MLP
 
 from pyg_dagnn.data.node_table import Columns
 from pyg_dagnn.data.output import File
@@ -14,7 +15,7 @@ from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.presets import Recipe
 from pyg_dagnn.training.storage import load_file, save_file
 
-VERSION = 1
+VERSION = 2  # version 1 has no `alpha`, which none of its models read
 
 
 @dataclass
@@ -99,9 +100,7 @@ class Classifier:
                 'Read it with read_graph(..., like=classifier.columns).'
             )
         x, model = self.schema.scaled(data.x), self.model.eval()
-        graph = (
-            () if self.recipe.model == 'mlp' else (data.edge_index, data.edge_weight)
-        )
+        graph = () if isinstance(model, MLP) else (data.edge_index, data.edge_weight)
         return model(x, *graph).softmax(1)
 
     def save(self, path: File) -> None:

@@ -1,34 +1,41 @@
-"""The settings and the results of the DAGNN paper (Liu, Gao and Ji, KDD 2020)."""
+"""The models that the command trains, their settings, and the published results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from torch.nn import Module
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.nn import DAGNN, GCN
-from pyg_dagnn.nn.models import check_dropout
+from pyg_dagnn.nn import APPNP, DAGNN, GCN, GPRProp, SGConv
+from pyg_dagnn.nn.models import Decoupled, check_dropout
 from pyg_dagnn.training.config import TrainConfig, check_count
 
-MODELS = ('dagnn', 'gcn', 'mlp')
+PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A model's kind and size, and how to train it. Only DAGNN reads `K`."""
+    """A model's kind and size, and how to train it."""
 
     model: str = 'dagnn'
     hidden: int = 64
     dropout: float = 0.5
     K: int = 10
     config: TrainConfig = field(default_factory=TrainConfig)
+    alpha: float = 0.1
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
-            raise ValueError(f'Unknown model {self.model!r}. Choose from {MODELS}.')
+            raise ValueError(
+                f'Unknown model {self.model!r}. Choose from {", ".join(MODELS)}.'
+            )
         check_count('hidden', self.hidden, 1)
         check_count('K', self.K, 0)
         check_dropout(self.dropout)
+        if not 0 <= self.alpha <= 1:
+            raise ValueError(f'alpha must lie in [0, 1], got {self.alpha}.')
 
     def but(self, **changes: Any) -> 'Recipe':
         """A copy with other values for its own settings or for those of `config`."""
@@ -36,23 +43,60 @@ class Recipe:
         return replace(self, **own, config=replace(self.config, **changes))
 
     def build(self, features: int, classes: int, cached: bool = True) -> Module:
-        if self.model == 'dagnn':
-            return DAGNN(features, self.hidden, classes, self.K, self.dropout, cached)
-        if self.model == 'gcn':
-            return GCN(features, self.hidden, 2, classes, self.dropout, cached=cached)
-        return MLP([features, self.hidden, classes], dropout=self.dropout, norm=None)
+        return MODELS[self.model].build(self, features, classes, cached)
 
 
-# Kipf and Welling's protocol.
-_SHORT = TrainConfig(weight_decay=5e-4, epochs=200, early_stopping=10)
-_BASELINES = {
-    'gcn': Recipe('gcn', hidden=16, config=_SHORT),
-    'mlp': Recipe('mlp', config=_SHORT),
-}
-_DAGNN = {
-    'Cora': Recipe(dropout=0.8),
-    'CiteSeer': Recipe(config=TrainConfig(weight_decay=0.02)),
-    'PubMed': Recipe(dropout=0.8, K=20),
+class Model(NamedTuple):
+    build: Callable[[Recipe, int, int, bool], Module]  # features, classes, cached
+    reads: tuple[str, ...]  # these settings of a recipe
+    presets: dict[str, dict[str, Any]]  # by data set, on top of those for 'any'
+
+
+def _decoupled(prop: Any, r: Recipe, n: int, classes: int, cached: bool) -> Module:
+    make_prop = partial(prop, r.K, r.alpha, cached=cached)
+    return Decoupled(n, r.hidden, classes, r.dropout, make_prop)
+
+
+_KIPF = {'epochs': 200, 'early_stopping': 10}  # Kipf and Welling's protocol
+_SGC = {'epochs': 100, 'early_stopping': 0}
+MODELS = {
+    'dagnn': Model(
+        lambda r, n, c, cached: DAGNN(n, r.hidden, c, r.K, r.dropout, cached),
+        ('hidden', 'dropout', 'K'),
+        {
+            'Cora': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8},
+            'CiteSeer': {'epochs': 1000, 'weight_decay': 0.02},
+            'PubMed': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8, 'K': 20},
+            # Three labels a class overfit fast.
+            'digits': {'weight_decay': 0.05, 'dropout': 0.2, 'K': 20},
+        },
+    ),
+    'gcn': Model(
+        lambda r, n, c, cached: GCN(n, r.hidden, 2, c, r.dropout, cached=cached),
+        ('hidden', 'dropout'),
+        dict.fromkeys(PLANETOID, _KIPF | {'hidden': 16}),
+    ),
+    'mlp': Model(
+        lambda r, n, c, _: MLP([n, r.hidden, c], dropout=r.dropout, norm=None),
+        ('hidden', 'dropout'),
+        dict.fromkeys(PLANETOID, _KIPF),
+    ),
+    'appnp': Model(
+        partial(_decoupled, APPNP),
+        ('hidden', 'dropout', 'K', 'alpha'),
+        dict.fromkeys(PLANETOID, _KIPF),
+    ),
+    'sgc': Model(
+        lambda r, n, c, cached: SGConv(n, c, r.K, cached),
+        ('K',),
+        {
+            'any': {'K': 2, 'lr': 0.2},
+            'Cora': _SGC | {'weight_decay': 1.3e-5},
+            'CiteSeer': _SGC | {'weight_decay': 2.4e-5},
+            'PubMed': _SGC | {'weight_decay': 5.9e-5},
+        },
+    ),
+    'gpr': Model(partial(_decoupled, GPRProp), ('hidden', 'dropout', 'K', 'alpha'), {}),
 }
 # Chosen on validation nodes by `python -m benchmarks consistency`.
 _CONSISTENT: dict[str, dict[str, float]] = {
@@ -71,18 +115,17 @@ _CONSISTENT: dict[str, dict[str, float]] = {
 def preset(dataset: str, model: str = 'dagnn', consistency: bool = False) -> Recipe:
     """The paper's recipe for a Planetoid data set, and a general one otherwise."""
     recipe = Recipe(model, config=TrainConfig(weight_decay=5e-4, epochs=400))
-    if dataset in _DAGNN:
-        recipe = _DAGNN[dataset] if model == 'dagnn' else _BASELINES[model]
-    elif (dataset, model) == ('digits', 'dagnn'):  # three labels a class overfit fast
-        recipe = recipe.but(weight_decay=0.05, K=20, dropout=0.2)
+    presets = MODELS[model].presets
+    recipe = recipe.but(**presets.get('any', {}) | presets.get(dataset, {}))
     if not consistency:
         return recipe
     tuned = _CONSISTENT.get(dataset, {}) if model == 'dagnn' else {}
     return recipe.but(**{'consistency': 1.0} | tuned)
 
 
-# Table 2: test accuracy in percent and its standard deviation, over 100 runs.
-_COLUMNS = [(name, split) for name in _DAGNN for split in ('public', 'random')]
+# Table 2 of the DAGNN paper (Liu, Gao and Ji, KDD 2020): test accuracy in percent and
+# its standard deviation, over 100 runs.
+_COLUMNS = [(name, split) for name in PLANETOID for split in ('public', 'random')]
 _TABLE = {
     'mlp': ([61.6, 59.8, 61.0, 58.8, 74.2, 70.1], [0.6, 2.4, 1.0, 2.2, 0.7, 2.4]),
     'gcn': ([81.3, 79.1, 71.1, 68.2, 78.8, 77.1], [0.8, 1.8, 0.7, 1.6, 0.6, 2.7]),

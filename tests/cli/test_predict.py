@@ -9,7 +9,7 @@ from pyg_dagnn.data import read_graph
 from pyg_dagnn.training.classifier import Classifier
 
 FILES = '--edges edges.csv --nodes nodes.csv'
-VERSION_1 = Path(__file__).parent / 'model-v1.pt'
+VERSION_1 = Path(__file__).parents[1] / 'released' / 'model-v1.pt'
 
 
 def predictions(run, model='model.pt', flags=''):
@@ -19,11 +19,11 @@ def predictions(run, model='model.pt', flags=''):
     )
 
 
-@pytest.mark.parametrize('model', ['dagnn', 'gcn'])
+@pytest.mark.parametrize('model', ['dagnn', 'gcn', 'appnp', 'sgc', 'gpr'])
 def test_files_in_and_predictions_out(run, nodes, model):
     report = run(f'train {FILES} --label topic --model {model} --save model.pt --json')
     assert report['macro_f1'] > 0.85 > report['mlp']['macro_f1'] > 0.45
-    assert torch.load('model.pt', weights_only=True)['version'] == 1
+    assert torch.load('model.pt', weights_only=True)['version'] == 2
     got = predictions(run)
     assert (list(got), len(got)) == (['label', 'probability'], 240)
     assert "'=1+1" in got.index and '007' in got.index
@@ -83,8 +83,8 @@ def test_files_that_are_not_whole_models(run, nodes):
     for foreign in {'weight': torch.ones(1)}, torch.nn.Linear(1, 1):
         torch.save(foreign, path)
         assert 'not a pyg_dagnn model' in run(command)
-    torch.save(torch.load(VERSION_1) | {'version': 2}, path)
-    assert 'version 2' in run(command)
+    torch.save(torch.load(VERSION_1) | {'version': 99}, path)
+    assert 'version 99' in run(command)
     assert 'Will not write' in run(f'predict {VERSION_1} {FILES} --out nodes.csv')
 
 

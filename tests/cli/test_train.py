@@ -5,17 +5,19 @@ import time
 
 import pytest
 
+from pyg_dagnn.training.presets import MODELS
+
 
 def test_the_demo_beats_an_mlp(run):
     report = run('train --json')
     assert report['test_accuracy'] > max(0.85, report['mlp']['test_accuracy'] + 0.05)
 
 
-@pytest.mark.parametrize('model', ['dagnn', 'gcn', 'mlp'])
+@pytest.mark.parametrize('model', MODELS)
 def test_runs_seeds_settings_and_plots(run, model, tmp_path):
-    command = f'train --model {model} --split random --epochs 3 --hidden 8 --json'
+    command = f'train --model {model} --split random --epochs 3 --lr 0.02 --json'
     both = run(f'{command} --runs 2 --seed 4 --plot run.png')
-    assert (both['runs'], both['settings']['hidden']) == (2, 8)
+    assert (both['runs'], both['settings']['config']['lr']) == (2, 0.02)
     assert both['each_run'][1] == run(f'{command} --seed 5')['each_run'][0]
     assert (tmp_path / 'run.png').read_bytes().startswith(b'\x89PNG')
 
@@ -39,6 +41,9 @@ def test_the_papers_settings_and_figure(run, data_root):
         ('--runs 0', '--runs: must be 1 or more'),
         ('--device tpu', "device 'tpu'"),
         ('--model gcn --K 3', '--K applies'),
+        ('--model sgc --hidden 3', '--hidden applies'),
+        ('--alpha 0.2', '--alpha applies to --model appnp, gpr'),
+        ('--model gpr --alpha 2', 'alpha must lie'),
         ('--passes 3', 'needs --consistency'),
         ('--label topic', 'needs --edges'),
         ('--edges e.csv', 'go together'),

@@ -1,25 +1,42 @@
 """Real processes, which talk over loopback only."""
 
+import copy
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import torch
 import torch.distributed as dist
+import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
-from pyg_dagnn import DAGNN, TrainConfig, fit
+from pyg_dagnn import (
+    APPNP,
+    DAGNN,
+    GCN,
+    DAGNNProp,
+    GCNConv,
+    GPRProp,
+    LGConv,
+    SGConv,
+    TAGConv,
+    TrainConfig,
+    fit,
+)
 from pyg_dagnn.cli import main
 from pyg_dagnn.data import load_dataset
 from pyg_dagnn.distributed import fit_shard, load_shard, partition, save_shards
-from pyg_dagnn.distributed.train import ShardTask
+from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.training.classifier import Classifier
 from tests.oracle import communities
+from tests.test_released import RELEASED
 
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='names the device lo')
 
@@ -58,6 +75,50 @@ def finish(processes):
     return [out for out, _ in outputs]
 
 
+class Differences(DAGNNProp):
+    def message(self, x_i, x_j, edge_weight):
+        return edge_weight.view(-1, 1) * (x_j - x_i / 2)
+
+
+class Squashed(GPRProp):
+    def update(self, inputs):
+        return inputs.tanh()
+
+
+class OwnWeights(torch.nn.Module):
+    """Learns a function of the weights, and leaves them out of its second layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.prop = GCNConv(60, 3), LGConv()
+        self.power = torch.nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x, edge_index, edge_weight):
+        return self.prop(self.conv(x, edge_index, edge_weight**self.power), edge_index)
+
+
+def on(prop):
+    return Decoupled(60, 16, 3, 0, lambda: prop)
+
+
+MODELS = [
+    lambda: DAGNN(60, 32, 3, K=4, dropout=0),
+    lambda: DAGNN(60, 16, 3, K=2, dropout=0, add_self_loops=False),
+    lambda: DAGNN(60, 16, 3, K=2, dropout=0, improved=True),
+    lambda: DAGNN(60, 16, 3, K=2, dropout=0, normalize=False),
+    lambda: DAGNN(60, 16, 3, K=2, dropout=0, aggr='mean'),
+    lambda: DAGNN(60, 16, 3, K=2, dropout=0, aggr='max', cached=True),
+    lambda: on(Differences(3, 2)),
+    lambda: on(Squashed(2)),
+    lambda: on(APPNP(3, 0.1)),
+    lambda: on(APPNP(3, 0.1, dropout=1.0)),
+    lambda: GCN(60, 16, 2, 3, cached=True),
+    lambda: SGConv(60, 3, K=2, cached=True),
+    lambda: TAGConv(60, 3),
+    OwnWeights,
+]
+
+
 def compare_with_one_process():
     """Runs on every rank."""
     dist.init_process_group('gloo')
@@ -66,28 +127,34 @@ def compare_with_one_process():
     data = communities()
     data.x, data.edge_weight = data.x.double(), torch.rand(data.num_edges).double()
     data.edge_index[0, :40] = torch.randint(120, (40,))  # one connected graph
+    data.edge_index[:, 40:46] = torch.tensor([3, 3, 50, 70, 90, 119])  # and loops
     data.train_mask[next(partition(data, ranks)).nodes] = False
     shards = list(partition(data, ranks))
     counts = [int(shard.masks[0].sum()) for shard in shards]
     assert counts[0] == 0 and len(set(counts)) == ranks
 
-    whole, part = (DAGNN(60, 32, 3, K=4, dropout=0).double() for _ in range(2))
-    part.load_state_dict(whole.state_dict())
-    logits = whole(data.x, data.edge_index, data.edge_weight)
-    want = torch.nn.functional.cross_entropy(
-        logits[data.train_mask], data.y[data.train_mask]
-    )
-    want.backward()
-    with ShardTask(part, shards[rank]) as task:
-        task.backward(loss := task.loss(task.logits()))
-        assert_close(*([p.grad for p in m.parameters()] for m in (part, whole)))
-    got = task.total(loss.detach())
-    assert_close(got, want)
+    # Without dropout the passes agree, but they still differ from their sharpened mean.
+    for make, consistency in [(MODELS[0], 2), *((make, 0) for make in MODELS)]:
+        torch.manual_seed(0)
+        whole, part = make().double(), make().double()
+        if rank == 0:  # the other ranks get its weights
+            part.load_state_dict(whole.state_dict())
+        config = TrainConfig(epochs=4, consistency=consistency, ramp=0)
+        results = fit_shard(part, shards[rank], config), fit(whole, data, config)
+        assert_close(*(torch.tensor(result.history) for result in results))
+        assert_close(part.state_dict(), whole.state_dict())
+        graph = data.x, data.edge_index, data.edge_weight
+        assert_close(part(*graph), whole(*graph))
 
-    config = TrainConfig(epochs=8)
-    results = fit_shard(part, shards[rank], config), fit(whole, data, config)
-    assert_close(*(torch.tensor(result.history) for result in results))
-    assert_close(part.state_dict(), whole.state_dict())
+    if ranks == 2:
+        torch.manual_seed(0)
+        data, model = communities(48, features=24), GCN(24, 8, 2, 3)
+        twin, shard = copy.deepcopy(model), load_shard(RELEASED, rank, ranks)
+        results = fit_shard(model, shard, config), fit(twin, data, config)
+        assert_close(*(torch.tensor(result.history) for result in results))
+    for name, message in ('graph_id', 'same graph'), ('order_id', 'different orders'):
+        with pytest.raises(ValueError, match=message):
+            fit_shard(part, replace(shards[rank], **{name: rank}), config)
     dist.destroy_process_group()
 
 
@@ -95,6 +162,39 @@ def compare_with_one_process():
 def test_ranks_match_one_process(ranks, pytestconfig):
     code = 'from tests.distributed.test_ranks import *; compare_with_one_process()'
     finish(start(ranks, '-c', code, cwd=pytestconfig.rootpath))
+
+
+@pytest.fixture
+def one_rank():
+    dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)
+    yield load_shard(RELEASED, 0, 1)
+    dist.destroy_process_group()
+
+
+def test_a_checkpoint_of_version_1_resumes_to_that_releases_result(one_rank, tmp_path):
+    path = shutil.copy(RELEASED / 'checkpoint-v1.pt', tmp_path)
+    config = TrainConfig(epochs=14, early_stopping=0)
+    with pytest.raises(ValueError, match=r'settings \(prop.K\)'):
+        fit_shard(DAGNN(24, 16, 3, K=3), one_rank, config, checkpoint=path)
+    result = fit_shard(DAGNN(24, 16, 3, K=2), one_rank, config, checkpoint=path)
+    assert result.history[-1] == pytest.approx((0.986064, 0.992688, 5 / 12, 0.5))
+    with pytest.raises(ValueError, match='prop.aggr'):
+        fit_shard(DAGNN(24, 16, 3, 2, aggr='mean'), one_rank, config, checkpoint=path)
+
+
+@pytest.mark.parametrize(
+    'make, message',
+    [
+        (lambda: TAGConv(24, 3), 'version 1.*Partition the graph again'),
+        (lambda: GCNConv(24, 3, flow='target_to_source'), 'flip'),
+        (lambda: pyg.GCNConv(24, 3), 'only the nodes of one shard'),
+        (lambda: GCN(24, 8, 2, 3, norm='batch_norm'), 'BatchNorm would see'),
+        (lambda: GCN(24, 8, 2, 3, norm='layer_norm'), 'LayerNorm would see'),
+    ],
+)
+def test_what_a_shard_cannot_honour_is_refused(one_rank, make, message):
+    with pytest.raises(ValueError, match=message):
+        fit_shard(make(), one_rank, TrainConfig(epochs=1))
 
 
 def test_the_order_finds_locality_and_only_boundary_rows_travel():

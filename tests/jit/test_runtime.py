@@ -13,16 +13,17 @@ from torch.testing import assert_close
 from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR
 from pyg_dagnn.jit.threads import thread_count
+from tests.oracle import build
 
 needs_fork = pytest.mark.skipif(not hasattr(os, 'fork'), reason='needs fork')
 
 
 @pytest.fixture
-def call(cls, set_threads):
+def call(kind, set_threads):
     """A call that is large enough to run on several threads."""
     set_threads(2)
     layer, x, index = (
-        cls(40, 40),
+        build(kind, 40).float(),
         torch.randn(2000, 40),
         torch.randint(2000, (2, 20_000)),
     )

@@ -5,7 +5,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.oracle import FORMS, assert_same, build, dense_layer, in_form, random_graph
+from tests.oracle import (
+    FORMS,
+    KEEP_FEATURES,
+    assert_same,
+    build,
+    dense_layer,
+    in_form,
+    random_graph,
+)
 
 
 @pytest.fixture
@@ -58,11 +66,13 @@ def test_survives_copies_and_a_wider_dtype(cls, change, x):
 @pytest.mark.parametrize('fuse_then', [True, False])
 def test_filled_without_gradients_then_trained(cls, mode, fuse_first, fuse_then, x):
     layer, graph = build(cls, cached=True, add_self_loops=False), random_graph()
+    x.requires_grad_(cls not in KEEP_FEATURES)
     layer.fuse = fuse_first
     with mode():
         layer(x, *graph)
     layer.fuse = fuse_then
-    assert_same(layer(x, *graph), dense_layer(layer, x, *graph), [x])
+    leaves = [t for t in (x, *layer.parameters()) if t.requires_grad]
+    assert_same(layer(x, *graph), dense_layer(layer, x, *graph), leaves)
 
 
 @pytest.mark.parametrize('form', FORMS)

@@ -4,7 +4,17 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv
+from pyg_dagnn import (
+    APPNP,
+    DAGNN,
+    GCN,
+    DAGNNProp,
+    GCNConv,
+    GPRProp,
+    SGConv,
+    SSGConv,
+    TAGConv,
+)
 from tests.oracle import FORMS, SPARSE_FORMS, build, dense_layer, in_form, random_graph
 
 P = torch.tensor([[0, 1], [1, 0]])
@@ -21,7 +31,8 @@ def layer(request, cls):
 @pytest.mark.parametrize('form', FORMS)
 def test_negative_degree(layer, form):
     weight = torch.tensor([-2.0, 1.0]).double()
-    with pytest.raises(ValueError, match='Node 1 has the negative degree -1'):
+    degree = -2 + layer.add_self_loops
+    with pytest.raises(ValueError, match=f'Node 1 has the negative degree {degree}'):
         layer(X, *in_form(form, P, weight, 3))
     layer.normalize = False
     assert_close(
@@ -57,7 +68,7 @@ def test_other_types_and_strides(layer):
             weight.repeat(2, 1).t().contiguous()[:, 0],
         ),
     ):
-        layer._cached_edge_index = None
+        layer._cached_edge_index = layer._cached_x = layer._cached_h = None
         assert_close(layer(*args), want)
 
 
@@ -72,7 +83,6 @@ def test_other_types_and_strides(layer):
         ((X, P.tolist()), TypeError, 'edge_index.*list'),
         ((X.long(), P), TypeError, 'torch.int64'),
         ((X.numpy(), P), TypeError, 'ndarray'),
-        ((X[:, :2], P), ValueError, r'\[N, 3\], got \[3, 2\]'),
         ((X[0], P), ValueError, r'got \[3\]'),
         (((X, X), P), ValueError, 'tuple'),
     ],
@@ -80,6 +90,12 @@ def test_other_types_and_strides(layer):
 def test_wrong_shape_or_type(layer, args, error, message):
     with pytest.raises(error, match=message):
         layer(*args)
+
+
+@pytest.mark.parametrize('cls', [GCNConv, DAGNNProp, SGConv, SSGConv, TAGConv])
+def test_wrong_number_of_channels(layer):
+    with pytest.raises(ValueError, match=r'\[N, 3\], got \[3, 2\]'):
+        layer(X[:, :2], P)
 
 
 @pytest.mark.parametrize('form', SPARSE_FORMS)
@@ -98,6 +114,9 @@ def test_sparse_adjacency_that_does_not_fit(layer, form):
     [
         (lambda: DAGNNProp(3, -1), 'K must be'),
         (lambda: DAGNNProp(3, 1.5), 'K must be'),
+        (lambda: GPRProp(-1), 'K must be'),
+        (lambda: APPNP(2, 0.1, dropout=2), 'dropout must lie'),
+        (lambda: GPRProp(2).prepare(X, P).series(X, []), 'coefficients'),
         (lambda: DAGNN(3, 3, 3, dropout=1), r'dropout must lie in \[0, 1\)'),
         (lambda: GCN(3, 3, 2, dropout=1), r'dropout must lie in \[0, 1\)'),
         (lambda: GCNConv(3, 3, add_self_loops=True, normalize=False), 'self-loops'),
@@ -118,20 +137,21 @@ def test_the_callers_tensors_are_unchanged(layer):
     before = [t.clone() for t in (x, index, weight)]
     assert_close(layer(x, adj_t), dense_layer(layer, x, index.flip(0), weight, 'coo'))
     layer.reset_parameters()
-    layer(x, index, weight).relu_().sum().backward()
+    layer(x.requires_grad_(), index, weight).relu_().sum().backward()
     assert not adj_t.is_coalesced()
     assert_close([x, adj_t._indices(), adj_t._values()], before)
 
 
 @pytest.mark.parametrize('fuse', [True, False])
 @pytest.mark.parametrize('dtype', [torch.float16, torch.bfloat16, 'autocast'])
+@pytest.mark.parametrize('cls', [GCNConv, DAGNNProp, SGConv])
 def test_low_precision_sums_in_float32(cls, dtype, fuse):
     leaves = torch.arange(1, 70_001)
     index, x = torch.stack([leaves, 0 * leaves]), torch.ones(70_001, 1)
     layer = cls(1, 1, bias=False)
     layer.fuse = fuse
     # An open gate makes DAGNN's hub 1 + its hop.
-    torch.nn.init.constant_(next(layer.parameters()), 1 if cls is GCNConv else 100)
+    torch.nn.init.constant_(next(layer.parameters()), 100 if cls is DAGNNProp else 1)
     if dtype == 'autocast':
         with torch.autocast('cpu'):
             out = layer(x, index)
@@ -142,16 +162,3 @@ def test_low_precision_sums_in_float32(cls, dtype, fuse):
     assert out[0].item() == pytest.approx(264.574 + (cls is DAGNNProp), rel=eps)
     out.float().mean().backward()
     assert next(layer.parameters()).grad.isfinite().all()
-
-
-@pytest.mark.parametrize('weight', [None, torch.float32, torch.float64])
-@pytest.mark.parametrize('autocast', [False, True])
-def test_result_has_pygs_dtype(weight, autocast):
-    from torch_geometric.nn import GCNConv as Theirs
-
-    args = (X.float(), P, weight and torch.ones(2, dtype=weight))
-    with torch.autocast('cpu', enabled=autocast):
-        assert (
-            GCNConv(3, 3, bias=False)(*args).dtype
-            == Theirs(3, 3, bias=False)(*args).dtype
-        )

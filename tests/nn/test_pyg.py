@@ -9,7 +9,7 @@ from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.loader import DataLoader, NeighborLoader
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
-from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv
+from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv, SGConv, SSGConv, TAGConv
 from tests.oracle import build, dense_layer, needs_torch_sparse, random_graph
 
 INDEX = random_graph()[0]
@@ -22,6 +22,10 @@ X = torch.randn(9, 3, generator=torch.Generator().manual_seed(0)).double()
         (GCNConv, pyg.GCNConv, (3, 4)),
         (GCNConv, pyg.GCNConv, (-1, 4)),
         (GCN, pyg.GCN, (3, 4, 3, 2)),
+        (SGConv, pyg.SGConv, (3, 2, 2)),
+        (SGConv, pyg.SGConv, (-1, 2, 2)),
+        (SSGConv, pyg.SSGConv, (3, 2, 0.1, 4)),
+        (TAGConv, pyg.TAGConv, (3, 2)),
     ],
 )
 def test_a_seed_gives_pygs_weights_repr_and_state(ours, theirs, args):
@@ -135,8 +139,9 @@ class ReferenceProp(pyg.MessagePassing):
         return weight[:, None] * x_j
 
 
+@pytest.mark.parametrize('cls', [GCNConv, DAGNNProp, SGConv, TAGConv])
 def test_gnn_explainer_finds_pygs_masks(cls):
-    ours, theirs = cls(3, 3), (pyg.GCNConv if cls is GCNConv else ReferenceProp)(3, 3)
+    ours, theirs = cls(3, 3), getattr(pyg, cls.__name__, ReferenceProp)(3, 3)
     theirs.load_state_dict(ours.state_dict())
     masks = []
     for layer in ours, theirs:

@@ -14,6 +14,7 @@ from tests.oracle import (
     build,
     dense_adjacency,
     dense_layer,
+    equation,
     in_form,
     random_graph,
 )
@@ -54,11 +55,7 @@ def doubling(cls, step):
 
 def doubled(layer):
     """The result when each hop is doubled."""
-    A = 2 * dense_adjacency(layer, *GRAPH, 9)
-    if isinstance(layer, GCNConv):
-        return A @ layer.lin(X) + layer.bias
-    hops = [A.matrix_power(k) @ X for k in range(layer.K + 1)]
-    return sum(layer.proj(hop).sigmoid() * hop for hop in hops)
+    return equation(layer, 2 * dense_adjacency(layer, *GRAPH, 9), X)
 
 
 @pytest.mark.parametrize('form', FORMS)
@@ -98,7 +95,9 @@ def test_own_propagate_call_with_own_arguments(cls, form):
     index = GRAPH[0]
     deg = degree(index[1], 9).double()[:, None]
     want = torch.zeros_like(X).index_add(0, index[1], X[index[0]]) / deg.clamp(min=1)
-    assert_close(build(ByDegree)(X, in_form(form, index, None, 9)[0], deg), want)
+    layer, adj = build(ByDegree), in_form(form, index, None, 9)[0]
+    assert_close(layer(X, adj, deg), want)
+    assert layer.route(X, adj) == ('hooks', 'the layer calls propagate itself')
 
 
 @pytest.mark.parametrize('when', ['forward_pre', 'forward'])
@@ -124,7 +123,7 @@ def test_messages_come_in_pygs_order(cls):
         lambda _, args: seen.append(args[0]['index'])
     )
     layer(X[:3], torch.tensor([[2, 1, 0], [0, 1, 2]]))
-    assert seen[0].tolist() == [0, 2, 0, 1, 2]
+    assert seen[0].tolist() == ([0, 2, 0, 1, 2] if layer.add_self_loops else [0, 1, 2])
 
 
 def test_a_subclass_obeys_explain_masks_after_its_parent_was_built(cls):

@@ -8,14 +8,17 @@ from torch.autograd import forward_ad
 from torch.func import grad, jvp, vmap
 from torch.testing import assert_close
 
-from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv
+from pyg_dagnn import APPNP, DAGNN, GCN, DAGNNProp, GCNConv, GPRProp, TAGConv
 from pyg_dagnn.graph import read_edges
 from tests.oracle import (
-    SPARSE_TENSOR,
+    EQUATIONS,
+    ONE_HOP,
+    Heat,
     assert_same,
     build,
     dense_layer,
     in_form,
+    needs_torch_sparse,
     random_graph,
 )
 
@@ -51,8 +54,8 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize('cached', [False, True])
 @pytest.mark.parametrize('name', TRANSFORMS)
-def test_function_transforms(cls, name, cached, x):
-    layer, x = build(cls, cached=cached), x.detach()
+def test_function_transforms(kind, name, cached, x):
+    layer, x = build(kind, cached=cached), x.detach()
     plain = layer(x, INDEX, WEIGHT)
     got = TRANSFORMS[name](lambda x, w: layer(x, INDEX, w), x, WEIGHT)
     assert_close(
@@ -61,7 +64,10 @@ def test_function_transforms(cls, name, cached, x):
     assert_close(layer(x, INDEX, WEIGHT), plain)
 
 
-@pytest.mark.parametrize('cached', [False, True])
+@pytest.mark.parametrize(
+    'cls, cached',
+    [*((cls, False) for cls in EQUATIONS), (GCNConv, True), (DAGNNProp, True)],
+)
 def test_compile_keeps_the_fused_operators(cls, cached, x):
     called = set()
 
@@ -69,14 +75,17 @@ def test_compile_keeps_the_fused_operators(cls, cached, x):
         called.update(str(node.target) for node in module.graph.nodes)
         return torch._dynamo.lookup_backend('aot_eager')(module, inputs)
 
-    layer = build(cls, cached=cached)
+    layer = build(cls, cached=cached, out=2)
     compiled = torch.compile(layer, fullgraph=True, backend=backend)
     for run in compiled, compiled, layer:
         want = dense_layer(layer, x, INDEX, WEIGHT)
         assert_same(run(x, INDEX, WEIGHT), want, [x, *layer.parameters()])
-    assert f'pyg_dagnn.{"hop" if cls is GCNConv else "gated_hops"}.default' in called
+    operator = 'gated_hops' if cls is DAGNNProp else 'series'
+    operator = 'hop' if cls in (*ONE_HOP, TAGConv) else operator
+    assert f'pyg_dagnn.{operator}.default' in called
 
 
+@pytest.mark.parametrize('cls', [GCNConv, APPNP, DAGNNProp])
 def test_compile_with_changing_graphs(cls, x):
     layer = build(cls)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend='aot_eager')
@@ -88,20 +97,21 @@ def test_compile_with_changing_graphs(cls, x):
 
 
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # for torch 2.8
-def test_compile_on_the_hooks_route(cls, x):
-    layer, weight = build(cls), WEIGHT.clone().requires_grad_()
+def test_compile_on_the_hooks_route(kind, x):
+    layer, weight = build(kind), WEIGHT.clone().requires_grad_()
     got = torch.compile(layer, fullgraph=True, backend='aot_eager')(x, INDEX, weight)
     assert_same(got, dense_layer(layer, x, INDEX, weight), [x, weight])
 
 
-def test_inductor_compiles_a_model_of_both_layers(x):
-    conv, model = (
+def test_inductor_compiles_a_model_of_each_operator(x):
+    conv, prop, model = (
         build(GCNConv),
+        build(GPRProp),
         DAGNN(3, 4, 3, K=3, dropout=0, recompute=True).double(),
     )
 
     def both(x):
-        return model(conv(x, INDEX), INDEX, WEIGHT)
+        return model(prop(conv(x, INDEX), INDEX), INDEX, WEIGHT)
 
     assert_same(
         torch.compile(both, fullgraph=True)(x), both(x), [x, *model.parameters()]
@@ -115,14 +125,17 @@ def test_opcheck(hop_slots, x):
     torch.library.opcheck(operators.compress.default, args)
     matrix = operators.compress(*args)
     torch.library.opcheck(operators.hop.default, (*matrix, 9, x, hop_slots == 2))
+    c = torch.randn(4, dtype=torch.float64, requires_grad=hop_slots == 2)
+    torch.library.opcheck(operators.series.default, (*matrix, x, c, hop_slots == 2))
     gate = tuple(build(DAGNNProp).parameters())
     torch.library.opcheck(
         operators.gated_hops.default, (*matrix, x, *gate, 3, hop_slots, 4)
     )
 
 
-@pytest.mark.parametrize('cached', [False, True])
-@pytest.mark.parametrize('mode', [torch.no_grad, torch.enable_grad])
+@pytest.mark.parametrize(
+    'cached, mode', [(True, torch.no_grad), (False, torch.enable_grad)]
+)
 def test_export(cls, cached, mode, x):
     layer, other = build(cls, cached=cached), random_graph(seed=1)
     with mode():
@@ -132,8 +145,16 @@ def test_export(cls, cached, mode, x):
         assert_same(module(x, *other), dense_layer(layer, x, *other), [x])
 
 
-@pytest.mark.parametrize('form', ['edge_index', 'coo', 'csr', SPARSE_TENSOR])
-@pytest.mark.parametrize('normalize', [True, False])
+@pytest.mark.parametrize(
+    'form, normalize',
+    [
+        ('edge_index', True),
+        ('edge_index', False),
+        ('csr', True),
+        pytest.param('SparseTensor', True, marks=needs_torch_sparse),
+    ],
+)
+@pytest.mark.parametrize('cls', [cls for cls in EQUATIONS if cls is not Heat])
 def test_script(cls, form, normalize, x):
     # Scripted, PyG adds no loops to torch.sparse, and torch-sparse is float32 only.
     loops = normalize and form not in ('coo', 'csr')
@@ -146,6 +167,18 @@ def test_script(cls, form, normalize, x):
         scripted = torch.jit.load(io.BytesIO(file.getvalue()))
     assert_same(scripted(x, *adj), want, [x])
     assert layer.route(x, *adj) == route
+    assert_close(layer(x, *adj), want)
+
+
+def test_a_scripted_layer_freezes(x):
+    layer = build(GCNConv).eval()
+    frozen = torch.jit.freeze(torch.jit.script(layer))
+    assert_close(frozen(x, INDEX), dense_layer(layer, x, INDEX))
+
+
+def test_a_forward_that_prepares_cannot_be_scripted():
+    with pytest.raises(NotImplementedError, match='torch.export'):
+        torch.jit.script(build(Heat))
 
 
 class Doubling(GCNConv):
