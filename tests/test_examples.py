@@ -1,6 +1,7 @@
 import re
 import runpy
 import sys
+from textwrap import dedent
 
 import pytest
 
@@ -18,18 +19,21 @@ def run(pytestconfig, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    'name',
+    'command',
     [
-        'dagnn',
-        'gcn',
-        'explain',
-        'embedding_features',
-        pytest.param('dagnn_minibatch', marks=needs_torch_sparse),
+        'dagnn --epochs 100 --dropout 0.2',
+        'gcn --epochs 100',
+        'appnp --epochs 100',
+        'gpr_gnn --epochs 100',
+        'explain --epochs 40',
+        'embedding_features --epochs 60',
+        pytest.param('dagnn_minibatch --epochs 50', marks=needs_torch_sparse),
     ],
 )
-def test_examples_learn(run, name):
-    out = run(name, '--dataset', 'digits', '--epochs', '25')
-    assert float(re.findall(r'Test: ([\d.]+)', out)[-1]) > 0.3  # chance is 0.1
+def test_examples_learn_from_the_graph(run, command):
+    out = run(*command.split(), '--dataset', 'digits')
+    # With the edges removed, none of them passes 0.79.
+    assert float(re.findall(r'Test: ([\d.]+)', out)[-1]) > 0.82
 
 
 def test_message_passing(run):
@@ -46,12 +50,13 @@ def test_message_passing(run):
 
 
 @pytest.mark.parametrize(
-    'page', ['README', 'docs/own-layer', 'docs/training', 'docs/embeddings']
+    'page',
+    ['README', 'CONTRIBUTING', 'docs/own-layer', 'docs/training', 'docs/embeddings'],
 )
 def test_the_code_in_the_docs_runs(page, pytestconfig):
     text, scope = (pytestconfig.rootpath / f'{page}.md').read_text('utf-8'), {}
-    blocks = re.findall(r'```python\n(.*?)```', text, re.S)
+    blocks = [*map(dedent, re.findall(r'```python\n(.*?)```', text, re.S))]
     assert blocks
     exec('\n'.join(blocks), scope)
     if 'result' in scope:
-        assert scope['result'].test_accuracy > 0.5
+        assert scope['result'].test_accuracy > 0.82
