@@ -1,6 +1,7 @@
 """What a user would write without this package, each in its best form."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -62,10 +63,17 @@ def _csr(index: Tensor, value: Tensor, size: tuple[int, int]) -> Tensor:
     return torch.sparse_csr_tensor(pointers, columns, csr.values(), size)
 
 
-def sparse_products(edge_index: Tensor, n: int) -> dict[str, Product]:
+def _normalized(edge_index: Tensor, n: int, loops: bool) -> tuple[Tensor, Tensor]:
+    """Â and its transpose."""
+    index, weight = gcn_norm(edge_index, num_nodes=n, add_self_loops=loops)
+    return _csr(index.flip(0), weight, (n, n)), _csr(index, weight, (n, n))
+
+
+def sparse_products(
+    edge_index: Tensor, n: int, loops: bool = True
+) -> dict[str, Product]:
     """The peers' products with the normalised adjacency."""
-    index, weight = gcn_norm(edge_index, num_nodes=n)
-    matrix, transpose = _csr(index.flip(0), weight, (n, n)), _csr(index, weight, (n, n))
+    matrix, transpose = _normalized(edge_index, n, loops)
     products: dict[str, Product] = {
         'torch CSR': lambda x: matrix @ x,
         'torch CSR, transpose prepared': lambda x: _Prepared.apply(
@@ -73,9 +81,46 @@ def sparse_products(edge_index: Tensor, n: int) -> dict[str, Product]:
         ),
     }
     if WITH_TORCH_SPARSE:
+        index, weight = gcn_norm(edge_index, num_nodes=n, add_self_loops=loops)
         adj_t = SparseTensor(index[1], None, index[0], weight, (n, n)).fill_cache_()
         products['torch-sparse'] = lambda x: adj_t @ x
     return products
+
+
+def horner(matrix: Tensor, x: Tensor, c: list[float]) -> Tensor:
+    out = c[-1] * x
+    for weight in reversed(c[:-1]):
+        out = torch.addmm(x, matrix, out, beta=weight)
+    return out
+
+
+class _Series(torch.autograd.Function):
+    """Horner's rule in both directions, with one library call a hop."""
+
+    @staticmethod
+    def forward(ctx, matrix: Tensor, transpose: Tensor, x: Tensor, c: list[float]):
+        ctx.transpose, ctx.c = transpose, c
+        return horner(matrix, x, c)
+
+    @staticmethod
+    def backward(ctx, grad: Tensor):
+        return None, None, horner(ctx.transpose, grad, ctx.c), None
+
+
+def sparse_series(edge_index: Tensor, n: int, c: list[float]) -> dict[str, Product]:
+    """The peers' ways to the sum of c[k] Â^k x."""
+
+    def loop(product: Product, x: Tensor) -> Tensor:
+        out = c[-1] * x
+        for weight in reversed(c[:-1]):
+            out = torch.add(product(out), x, alpha=weight)
+        return out
+
+    matrices = _normalized(edge_index, n, True)
+    products = sparse_products(edge_index, n)
+    return {name: partial(loop, product) for name, product in products.items()} | {
+        'torch CSR, own backward': lambda x: _Series.apply(*matrices, x, c)
+    }
 
 
 def gated_hops(

@@ -6,12 +6,10 @@ from itertools import groupby, product
 
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
-from torch_geometric.data import Data
 
-from benchmarks import graphs, runs
+from benchmarks import runs
 from benchmarks.harness import ROOT, Row, publish, resume
-from pyg_dagnn import GCN, ops
+from pyg_dagnn import APPNP, GCN
 from pyg_dagnn.analysis import smoothness
 from pyg_dagnn.data import random_split
 from pyg_dagnn.training.presets import preset
@@ -26,19 +24,6 @@ SETTINGS = {'usual': {}} | {
 }
 COLOURS = {'DAGNN': 'C0', 'DAGNN, tuned': 'C2', 'Decoupled, no gates': 'C1'}
 LABELS = (1, 2, 3, 5, 10, 20, 50, 100)
-
-
-class LastHop(torch.nn.Module):
-    """Â^K x, with no gates."""
-
-    def __init__(self, data: Data, K: int) -> None:
-        super().__init__()
-        self.matrix, self.K = graphs.matrix_of(data.edge_index, data.num_nodes), K
-
-    def forward(self, x: Tensor, *_: object) -> Tensor:
-        for _ in range(self.K):
-            x = ops.hop(self.matrix, x)
-        return x
 
 
 def at_depth(model: str, depth: int, settings: str, seed: int) -> Row:
@@ -57,7 +42,7 @@ def at_depth(model: str, depth: int, settings: str, seed: int) -> Row:
             )
         net = recipe.build(features, classes)
         if model != 'DAGNN':
-            net.prop = LastHop(data, depth)
+            net.prop = APPNP(depth, alpha=0.0, cached=True)  # Â^K x
         return net
 
     net, scores = runs.train(build, data, recipe.config, seed, 'cpu')

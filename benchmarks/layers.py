@@ -36,7 +36,7 @@ def compare(
     rounds: int = 7,
 ) -> Iterator[Row]:
     """Check that outputs and gradients agree, then time and weigh each contender."""
-    x, probe = x.requires_grad_(), torch.randn_like(x)
+    probe = torch.randn_like(forwards['ours'](x.requires_grad_()))
     leaves = [x, *(p for layer in layers for p in layer.parameters())]
 
     def both(forward: Forward) -> tuple[Tensor, Tensor]:

@@ -10,9 +10,10 @@ from torch_geometric.data import Data
 
 from benchmarks import graphs
 from benchmarks.harness import measure, publish, write
-from pyg_dagnn import DAGNN
+from pyg_dagnn import DAGNN, TrainConfig
 from pyg_dagnn.distributed import load_shard, partition, save_shards
 from pyg_dagnn.distributed.train import ShardTask
+from pyg_dagnn.training.step import Step
 
 FEATURES, CLASSES, K = 128, 40, 16
 
@@ -26,12 +27,13 @@ def one_epoch(rank: int, ranks: int, folder: str) -> None:
 
     def work(name: str) -> None:
         shard = load_shard(f'{folder}/{name}', rank, ranks)
-        task = ShardTask(model, shard)
-        task.evaluate(task.backward())
+        with ShardTask(model, shard) as task:
+            task.block.bytes_sent = 0
+            Step(task, TrainConfig())(0)
         facts.update(
             rows=len(shard.nodes),
             halo=sum(shard.receive_counts),
-            sent=task.net.bytes_sent,
+            sent=task.block.bytes_sent,
         )
 
     work('tiny')  # loads the kernels and torch's own lazy parts

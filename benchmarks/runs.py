@@ -12,8 +12,7 @@ from torch_geometric.data import Data
 from benchmarks.harness import Row
 from pyg_dagnn import TrainConfig, fit
 from pyg_dagnn.data import load_dataset
-
-PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
+from pyg_dagnn.training.presets import PLANETOID
 
 dataset = functools.cache(load_dataset)
 

@@ -7,13 +7,17 @@ from itertools import groupby, product
 
 import torch
 
-from benchmarks import epochs, layers
+from benchmarks import epochs, layers, series
 from benchmarks.harness import Row, publish, read, write
 from benchmarks.runs import PLANETOID
 
 WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     **{f'Epoch, {name}': partial(epochs.epoch, name) for name in PLANETOID},
     **{f'DAGNNProp, {name}': partial(layers.dagnn_prop, name) for name in layers.PROPS},
+    **{
+        f'{layer}, {name}': partial(work, name)
+        for (layer, work), name in product(series.LAYERS.items(), series.SIZES)
+    },
     'GCNConv, not cached': partial(layers.gcn_conv, False),
     'GCNConv, cached': partial(layers.gcn_conv, True),
     **{
