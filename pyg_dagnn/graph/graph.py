@@ -1,6 +1,5 @@
 """The adjacency that a layer propagates over, in whichever shape a route needs."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,8 +13,8 @@ from pyg_dagnn.graph.norm import (
     matrix_of,
     normalized_edges,
     normalized_matrix,
-    values_are_readable,
 )
+from pyg_dagnn.graph.tracing import is_compiling, values_are_readable, warn
 
 T = TypeVar('T')
 
@@ -72,7 +71,7 @@ class Graph:
     def _once(
         self, build: Callable[..., T], dtype: torch.dtype, device: torch.device
     ) -> T:
-        compiling = torch.compiler.is_compiling()
+        compiling = is_compiling()
         key = (build.__name__, dtype, device, compiling)
         if key in self._results:
             return self._results[key]
@@ -98,7 +97,7 @@ class Graph:
         return edges.holding(edges.source.long(), edges.target.long(), weight)
 
     def _matrix(self, edges: Edges, dtype: torch.dtype) -> CSR:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             how = (self.normalize, self.fill, dtype)
             rowptr, col, value = library.compress(*edges, *how)
             return CSR(rowptr, col, value, edges.num_sources)
@@ -123,9 +122,9 @@ def read_adjacency(
     )
     source, target, weight, _, _, form = edges
     if form != EDGE_INDEX and edge_weight is not None:
-        _warn('edge_weight is ignored: a sparse adjacency holds its own weights.')
+        warn('edge_weight is ignored: a sparse adjacency holds its own weights.')
     if form == EDGE_INDEX and weight is None and improved:
-        _warn('As in PyG, improved=True has no effect without edge_weight.')
+        warn('As in PyG, improved=True has no effect without edge_weight.')
         fill = 1.0
     if form == EDGE_INDEX and normalize:
         edges = Edges(source, target, weight, num_nodes, num_nodes, form)
@@ -133,11 +132,6 @@ def read_adjacency(
     if normalize:
         graph.check_square()
     return graph
-
-
-def _warn(message: str) -> None:
-    if not torch.compiler.is_compiling():
-        warnings.warn(message, stacklevel=2)
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:

@@ -9,8 +9,11 @@ from torch.nn.functional import pad
 from pyg_dagnn.graph.edges import Edges
 from pyg_dagnn.graph.norm import matrix_of, normalized_matrix
 
+# These operators read sizes back from the device, which a CUDA graph cannot record.
+WAITS = (torch.Tag.cudagraph_unsafe,)
 
-@torch.library.custom_op('pyg_dagnn::compress', mutates_args=())
+
+@torch.library.custom_op('pyg_dagnn::compress', mutates_args=(), tags=WAITS)
 def compress(
     source: Tensor,
     target: Tensor,

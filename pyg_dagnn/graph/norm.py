@@ -12,6 +12,7 @@ from torch import Tensor
 from pyg_dagnn.graph import kernels
 from pyg_dagnn.graph.csr import CSR, check_range
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, TORCH_SPARSE, Edges
+from pyg_dagnn.graph.tracing import values_are_readable
 
 
 def normalized_edges(
@@ -37,7 +38,8 @@ def normalized_edges(
     # In float32 a sum of ones stops growing at 2^24; MPS has nothing wider.
     wide = dtype if weight.is_mps else torch.promote_types(dtype, torch.float64)
     degree = weight.new_zeros(edges.num_targets, dtype=wide)
-    degree = degree.index_add(0, target, weight.to(wide)).to(dtype)
+    # Exported to ONNX, index_add would keep only one of the edges into a node.
+    degree = degree.scatter_add(0, target, weight.to(wide)).to(dtype)
     if values_are_readable(degree):
         _check_degrees(degree)
     scale = _inverse_root(degree) if extend is None else extend(_inverse_root(degree))
@@ -57,7 +59,7 @@ def normalized_matrix(edges: Edges, fill: float | None, dtype: torch.dtype) -> C
         degree, scale = matrix.value.new_empty(size), matrix.value.new_empty(size)
         tensors = (matrix.rowptr, matrix.col, matrix.value, degree, scale)
         kernels.normalize(*(tensor.numpy() for tensor in tensors))
-    else:  # unlike index_add, this sums in a fixed order
+    else:  # unlike scatter_add, this sums in a fixed order
         degree = torch.segment_reduce(
             matrix.value, 'sum', offsets=matrix.rowptr, unsafe=True
         )
@@ -81,16 +83,6 @@ def check_edges(edges: Edges) -> None:
     check_range(edges.target, edges.num_targets)
 
 
-def values_are_readable(tensor: Tensor) -> bool:
-    """False while a compiler or a torch.func transform stands in for the numbers."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or tensor.is_meta
-    )
-
-
 def _loop_weights(edges: Edges, fill: float, dtype: torch.dtype) -> Tensor:
     loops = edges.source.new_full((edges.num_targets,), fill, dtype=dtype)
     if edges.weight is None or edges.form == SPARSE_TENSOR:
@@ -98,7 +90,7 @@ def _loop_weights(edges: Edges, fill: float, dtype: torch.dtype) -> Tensor:
     at = (edges.source == edges.target).nonzero().squeeze(1)
     nodes, weight = edges.target[at].long(), edges.weight[at].to(dtype)
     if edges.form == TORCH_SPARSE:
-        return loops.index_add(0, nodes, weight)  # the fill adds to it
+        return loops.scatter_add(0, nodes, weight)  # the fill adds to it
     # An existing loop stays, and of several the last.
     size = edges.num_targets
     choice = torch.arange(size, device=at.device)

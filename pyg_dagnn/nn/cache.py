@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from pyg_dagnn.graph import Graph
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, form_of, weight_of
+from pyg_dagnn.graph.tracing import is_recording, warn
 from pyg_dagnn.ops.backend import needs_plain_torch
 
 
@@ -27,17 +27,22 @@ def graph(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Graph:
 def recall(layer: Any, slot: str, x: Tensor, weight: Any) -> Any:
     if getattr(weight, 'requires_grad', False):
         setattr(layer, slot, None)  # out of date after the next step
-    transformed = weight is not None and needs_plain_torch(x)
-    if transformed or torch.compiler.is_exporting() or not layer.normalize:
+    if is_recording():
+        if layer.cached:
+            warn(
+                f'A cached {type(layer).__name__} is exported without its cache: the '
+                'program reads x and the graph at each call.'
+            )
         return None
-    return getattr(layer, slot)
+    transformed = weight is not None and needs_plain_torch(x)
+    return None if transformed or not layer.normalize else getattr(layer, slot)
 
 
 def may_keep(layer: Any, x: Tensor, weight: Any) -> bool:
     return (layer.cached and layer.normalize) and not (
         getattr(weight, 'requires_grad', False)
         or needs_plain_torch(x)
-        or torch.compiler.is_exporting()
+        or is_recording()
     )
 
 

@@ -13,8 +13,14 @@ from pyg_dagnn.ops.constant import nonzeros
 def check_features(x: Any, node_dim: int, layer: str) -> None:
     if isinstance(x, (tuple, list)):
         raise ValueError(
-            f"'{layer}' received a tuple of node features, but takes one tensor. For a "
-            'bipartite graph, use GCNConv(normalize=False) on a rectangular adj_t.'
+            f"'{layer}' received a tuple of node features, but normalises by the "
+            'degrees of one set of nodes. For a bipartite relation, use '
+            'torch_geometric.nn.GraphConv or SAGEConv.'
+        )
+    if isinstance(x, torch.fx.Proxy):
+        raise TypeError(
+            f"torch.fx.symbolic_trace cannot enter '{layer}', whose work depends on "
+            'its input. Make it a leaf module of your tracer, or use make_fx.'
         )
     if not isinstance(x, Tensor) or not (x.is_floating_point() or x.is_complex()):
         kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
@@ -31,11 +37,21 @@ def check_features(x: Any, node_dim: int, layer: str) -> None:
         )
 
 
-def check_input(x: Tensor, lin: Any) -> None:
+def check_input(x: Tensor, lin: Any, any_type: bool = False) -> None:
     """Whether x fits a linear layer. A lazy or a custom one speaks for itself."""
-    if is_plain_linear(lin) and x.size(-1) != lin.weight.size(1):
+    if not is_plain_linear(lin):
+        return
+    weight = lin.weight
+    if x.dtype != weight.dtype and not (
+        any_type or torch.is_autocast_enabled(x.device.type)
+    ):
+        raise TypeError(
+            f'x is {x.dtype}, but the weights are {weight.dtype}. Pass '
+            f'x.to({weight.dtype}), or convert the model with .to({x.dtype}).'
+        )
+    if x.size(-1) != weight.size(1):
         raise ValueError(
-            f'x must have shape [N, {lin.weight.size(1)}], got {list(x.shape)}.'
+            f'x must have shape [N, {weight.size(1)}], got {list(x.shape)}.'
         )
 
 
@@ -56,9 +72,6 @@ def linear(x: Tensor, lin: Any, dropout: float = 0.0) -> Tensor:
 
 def mlp(x: Tensor, lin1: Any, lin2: Any, dropout: float) -> Tensor:
     """Dropout, `lin1`, ReLU, dropout, `lin2`: one operator if x is sparse."""
-    if isinstance(x, torch.fx.Proxy):
-        drop = torch.nn.functional.dropout
-        return lin2(drop(lin1(drop(x, dropout)).relu(), dropout))
     plain = all(is_plain_linear(lin) and lin.bias is not None for lin in (lin1, lin2))
     if plain and (matrix := nonzeros(x, lin1.weight)):
         parameters = (lin1.weight, lin1.bias, lin2.weight, lin2.bias)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch_geometric.nn
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Dropout, Module
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn.nn.dagnn_prop import DAGNNProp
@@ -34,6 +34,7 @@ class Decoupled(Module):
         self.lin1 = torch_geometric.nn.Linear(in_channels, hidden_channels)
         self.lin2 = torch_geometric.nn.Linear(hidden_channels, out_channels)
         self.prop = make_prop()
+        self.drop = Dropout(dropout)  # after `to_hetero`, only a module obeys `eval()`
 
     def reset_parameters(self) -> None:
         self.lin1.reset_parameters()
@@ -52,9 +53,16 @@ class Decoupled(Module):
             x = self.lin1(torch.dropout(x, p, self.training)).relu()
             return self.lin2(torch.dropout(x, p, self.training))
         else:
-            if not isinstance(x, torch.fx.Proxy):
-                check_features(x, -2, type(self).__name__)
+            if isinstance(x, torch.fx.Proxy):
+                self.drop.p = self.dropout
+                return self.lin2(self.drop(self.lin1(self.drop(x)).relu()))
+            check_features(x, -2, type(self).__name__)
             return mlp(x, self.lin1, self.lin2, p)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if 'drop' not in self._modules:  # pickled by the first release
+            self.drop = Dropout(self.dropout).train(self.training)
 
 
 class DAGNN(Decoupled):

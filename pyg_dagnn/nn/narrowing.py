@@ -44,8 +44,9 @@ def linear_of_series(
             return lin(kept)
 
     A = layer.prepare(x, edge_index, edge_weight)
-    cache.clear(layer)  # so that clearing the series by hand renews the graph too
-    keep = cache.may_keep(layer, x, weight) and len(c) > 1
+    if keep := cache.may_keep(layer, x, weight):
+        cache.clear(layer)  # so that clearing the series by hand renews the graph too
+    keep = keep and len(c) > 1  # without a hop, there is nothing to save
     if may_go_first(lin, A, x) and not keep:
         out = A.series(_times(x, lin.weight), c)
         return out if lin.bias is None else out + lin.bias

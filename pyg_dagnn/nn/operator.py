@@ -97,7 +97,7 @@ class Kernels(Operator):
     def gated(self, x: Tensor, proj: Any, K: int, recompute: bool = False) -> Tensor:
         if not self.is_linear or routing.unfusable_gate(proj):
             return super().gated(x, proj, K)
-        check_input(x, proj)
+        check_input(x, proj, any_type=True)  # the kernels convert the gate
         x = self._widened(x)
         args = (proj.weight, proj.bias, hop_count(K), recompute, self.layer.node_dim)
         return ops.gated_hops(self._matrix(x), x, *args)

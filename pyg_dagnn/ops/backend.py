@@ -3,14 +3,17 @@
 import functools
 import importlib.util
 import os
-import shutil
+import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.tracing import is_compiling, plain_recorder
 from pyg_dagnn.ops import cpu, portable
 
 
@@ -29,13 +32,28 @@ def backend_for(x: Tensor) -> ModuleType:
 
 @functools.cache
 def _can_run_triton(device: torch.device) -> bool:
-    """Triton needs an NVIDIA GPU from Ampere on, and a C compiler for its launchers."""
-    return (
-        importlib.util.find_spec('triton') is not None
-        and torch.version.hip is None
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-        and any(map(shutil.which, (os.environ.get('CC', 'gcc'), 'clang')))
-    )
+    """Triton needs an NVIDIA GPU from Ampere on, and a toolchain for its launchers."""
+    if (
+        importlib.util.find_spec('triton') is None
+        or torch.version.hip is not None
+        or torch.cuda.get_device_capability(device) < (8, 0)
+    ):
+        return False
+    try:
+        from pyg_dagnn.ops import gpu
+
+        one = torch.ones(1, 1, dtype=torch.float32, device=device)
+        gpu.product(CSR.from_tensor(one, one.dtype), one)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        warnings.warn(
+            'Triton cannot build its kernels, so the slower portable ones run. It '
+            f'needs a C compiler and Python.h, as in python3-dev. ({error})',
+            stacklevel=2,
+        )
+        return False
+    return True
 
 
 def needs_plain_torch(x: Tensor) -> str | None:
@@ -46,15 +64,17 @@ def needs_plain_torch(x: Tensor) -> str | None:
         return 'a torch.func transform is active'
     if forward_ad._current_level >= 0:
         return 'forward-mode differentiation is active'
-    if torch.jit.is_tracing():
-        return 'torch.jit.trace is recording'
-    return None
+    name = plain_recorder()
+    return name and f'{name} is recording'
 
 
-def is_batched(grad: Tensor) -> bool:
-    """Whether `grad` stands for many, as in jacobian(..., vectorize=True)."""
-    functorch = torch._C._functorch
-    return functorch.is_legacy_batchedtensor(grad) or functorch.is_batchedtensor(grad)
+def is_watched(grad: Tensor) -> bool:
+    """Whether a backward pass is batched, as under vmap, or is being recorded."""
+    return (
+        torch._C._functorch.is_legacy_batchedtensor(grad)
+        or torch._C._are_functorch_transforms_active()
+        or is_compiling()
+    )
 
 
 def traced_gradients(
@@ -65,7 +85,7 @@ def traced_gradients(
     This serves double backward and batched gradients.
     """
     again = torch.is_grad_enabled()
-    with torch.enable_grad():
+    with torch.enable_grad(), temporarily_clear_interpreter_stack():
         # Aliases keep the gradients partial even if one input came from another.
         inputs = [
             x.view_as(x) if x.requires_grad else x.detach().requires_grad_()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops.backend import needs_plain_torch
 
 MAX_DENSITY = 0.2  # above this, a dense product is as fast
@@ -48,7 +49,7 @@ _CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
 
 def nonzeros(x: Tensor, weight: Tensor) -> CSR | None:
     """x as a matrix, if the kernels may and should multiply it by this weight."""
-    if torch.compiler.is_compiling() or x.requires_grad or needs_plain_torch(x):
+    if is_compiling() or x.requires_grad or needs_plain_torch(x):
         return None
     if x.shape[1:] != weight.shape[1:] or x.dtype != weight.dtype:
         return None

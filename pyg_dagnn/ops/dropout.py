@@ -7,23 +7,26 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.jit.buffers import empty, tensor
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import backend_for, is_batched, needs_plain_torch
+from pyg_dagnn.ops.backend import backend_for, is_watched, needs_plain_torch
 from pyg_dagnn.ops.cpu import dropout_kernels as kernels
 from pyg_dagnn.ops.hops import hop
 
 
 def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) -> Tensor:
     """Training-mode dropout, after a ReLU if asked. One pass and no stored mask."""
+    if p and seed is not None and is_compiling():  # recording a past call's gradient
+        return _masked(x, x if relu else None, p, seed)
     if (
         p == 0
         or not isinstance(x, Tensor)
         or not x.is_cpu
         or x.dtype not in (torch.float32, torch.float64)
-        or torch.compiler.is_compiling()
+        or is_compiling()
         or needs_plain_torch(x)
     ):
         return torch.nn.functional.dropout(x.relu() if relu else x, p, p > 0)
@@ -67,15 +70,20 @@ class _Dropout(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         (sign,) = ctx.saved_tensors
-        if is_batched(grad):
-            ones = torch.ones(grad.shape, dtype=grad.dtype)
-            return grad * _Dropout.apply(ones, sign, ctx.p, ctx.seed), None, None, None
+        if is_watched(grad):
+            return _masked(grad, sign, ctx.p, ctx.seed), None, None, None
         return _Dropout.apply(grad, sign, ctx.p, ctx.seed), None, None, None
+
+
+def _masked(x: Tensor, sign: Tensor | None, p: float, seed: int) -> Tensor:
+    """`_Dropout` in plain torch."""
+    keep = _random_bits(seed, torch.arange(x.numel()).view(x.shape)) >= int(p * 2**32)
+    return x * (keep if sign is None else keep & ~(sign <= 0)) * (1 / (1 - p))
 
 
 def _drop_entries(x: CSR, p: float, seed: int) -> CSR:
     cut, size = int(p * 2**32), x.col.size(0)
-    if backend_for(x.value[:, None]) is not cpu:
+    if backend_for(x.value[:, None]) is not cpu or is_compiling():
         keep = _random_bits(seed, torch.arange(size, device=x.col.device)) >= cut
         return CSR(x.rowptr, x.col, x.value * keep * (1 / (1 - p)), x.shape[1])
     old = [part.numpy() for part in (x.rowptr, x.col, x.value)]

@@ -8,19 +8,20 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops import library
-from pyg_dagnn.ops.backend import backend_for, is_batched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
 
 
-def hop(matrix: CSR, x: Tensor) -> Tensor:
-    """A x, summed in the matrix's dtype. x: [columns, C] -> [rows, C]."""
-    check_operands(matrix, x)
+def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
+    """A x, or A^T x, summed in the matrix's dtype. x: [columns, C] -> [rows, C]."""
+    check_operands(matrix, x, transpose)
     wide = x.to(matrix.value.dtype)
-    # torch loops over the batch of a registered operator.
-    if torch.compiler.is_compiling() or is_batched(x):
+    # torch can record a registered operator, and loop it over a batch.
+    if is_compiling() or is_watched(x):
         arrays = (matrix.rowptr, matrix.col, matrix.value)
-        return library.hop(*arrays, matrix.shape[1], wide, False).to(x.dtype)
-    return _Hop.apply(matrix, wide).to(x.dtype)
+        return library.hop(*arrays, matrix.shape[1], wide, transpose).to(x.dtype)
+    return _Hop.apply(matrix, wide, transpose).to(x.dtype)
 
 
 def gated_hops(
@@ -55,7 +56,7 @@ def gated_hops(
     inputs = (x.to(dtype), s.to(dtype), b.to(dtype))
     training = torch.is_grad_enabled() and any(t.requires_grad for t in inputs)
     slots = (K if training and not recompute else min(K, 2), K + 1 if training else 1)
-    if torch.compiler.is_compiling():
+    if is_compiling():
         arrays = (matrix.rowptr, matrix.col, matrix.value)
         return library.gated_hops(*arrays, *inputs, K, *slots)[0].to(x.dtype)
     return _GatedHops.apply(matrix, *inputs, K, *slots).to(x.dtype)
@@ -70,11 +71,10 @@ def as_channels(
     return out.movedim(0, node_dim).contiguous()
 
 
-def check_operands(matrix: CSR, x: Tensor) -> None:
-    if x.dim() != 2 or x.size(0) != matrix.shape[1]:
-        raise ValueError(
-            f'The matrix has {matrix.shape[1]} columns, but x is {list(x.shape)}.'
-        )
+def check_operands(matrix: CSR, x: Tensor, transpose: bool = False) -> None:
+    columns = matrix.shape[0 if transpose else 1]
+    if x.dim() != 2 or x.size(0) != columns:
+        raise ValueError(f'The matrix has {columns} columns, but x is {list(x.shape)}.')
     if x.device != matrix.value.device:
         raise ValueError(
             f'x is on {x.device}, but the matrix is on {matrix.value.device}.'
@@ -83,13 +83,13 @@ def check_operands(matrix: CSR, x: Tensor) -> None:
 
 class _Hop(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, matrix: CSR, x: Tensor) -> Tensor:
-        ctx.matrix = matrix
-        return backend_for(x).product(matrix, x)
+    def forward(ctx: Any, matrix: CSR, x: Tensor, transpose: bool) -> Tensor:
+        ctx.matrix, ctx.transpose = matrix, transpose
+        return backend_for(x).product(matrix.t() if transpose else matrix, x)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, hop(ctx.matrix.t(), grad)
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+        return None, hop(ctx.matrix, grad, not ctx.transpose), None
 
 
 class _GatedHops(torch.autograd.Function):
@@ -106,7 +106,7 @@ class _GatedHops(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, s, b, hops, gates = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_batched(grad):
+        if torch.is_grad_enabled() or is_watched(grad):
             unfused = partial(_hop_by_hop, ctx.matrix, len(gates) - 1)
             grads = traced_gradients(unfused, (x, s, b), grad)
         else:
@@ -120,6 +120,6 @@ class _GatedHops(torch.autograd.Function):
 def _hop_by_hop(matrix: CSR, K: int, x: Tensor, s: Tensor, b: Tensor) -> Tensor:
     out = torch.zeros_like(x)
     for k in range(K + 1):
-        x = _Hop.apply(matrix, x) if k else x
+        x = hop(matrix, x) if k else x
         out = out + ((x * s.reshape(-1)).sum(1, keepdim=True) + b).sigmoid() * x
     return out

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.library import WAITS
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.ops import cpu
 from pyg_dagnn.ops.backend import backend_for
@@ -22,7 +23,7 @@ def _matrix(rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> CSR:
     return CSR(rowptr, col[:used], value[:used], cols)
 
 
-@torch.library.custom_op('pyg_dagnn::hop', mutates_args=())
+@torch.library.custom_op('pyg_dagnn::hop', mutates_args=(), tags=WAITS)
 def hop(
     rowptr: Tensor, col: Tensor, value: Tensor, cols: int, x: Tensor, transpose: bool
 ) -> Tensor:
@@ -53,7 +54,7 @@ def _hop_backward(ctx: Any, grad: Tensor) -> Any:
 hop.register_autograd(_hop_backward, setup_context=_save_hop)
 
 
-@torch.library.custom_op('pyg_dagnn::series', mutates_args=())
+@torch.library.custom_op('pyg_dagnn::series', mutates_args=(), tags=WAITS)
 def series(
     rowptr: Tensor, col: Tensor, value: Tensor, x: Tensor, c: Tensor, transpose: bool
 ) -> Tensor:
@@ -66,7 +67,7 @@ def _(rowptr: Tensor, col: Tensor, value: Tensor, x: Tensor, *args: Any) -> Tens
     return x.new_empty(x.shape)
 
 
-@torch.library.custom_op('pyg_dagnn::series_backward', mutates_args=())
+@torch.library.custom_op('pyg_dagnn::series_backward', mutates_args=(), tags=WAITS)
 def series_backward(
     rowptr: Tensor,
     col: Tensor,
@@ -105,7 +106,7 @@ def _series_backward(ctx: Any, grad: Tensor) -> Any:
 series.register_autograd(_series_backward, setup_context=_save_series)
 
 
-@torch.library.custom_op('pyg_dagnn::gated_hops', mutates_args=())
+@torch.library.custom_op('pyg_dagnn::gated_hops', mutates_args=(), tags=WAITS)
 def gated_hops(
     rowptr: Tensor,
     col: Tensor,
@@ -130,7 +131,7 @@ def _(rowptr: Tensor, col: Tensor, value: Tensor, x: Tensor, *args: Any) -> Tens
     return x.new_empty(x.shape), hops, gates
 
 
-@torch.library.custom_op('pyg_dagnn::gated_hops_backward', mutates_args=())
+@torch.library.custom_op('pyg_dagnn::gated_hops_backward', mutates_args=(), tags=WAITS)
 def gated_hops_backward(
     rowptr: Tensor,
     col: Tensor,

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops import library
-from pyg_dagnn.ops.backend import backend_for, is_batched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
 from pyg_dagnn.ops.hops import as_channels, check_operands, hop
 
 
@@ -26,8 +27,8 @@ def series(matrix: CSR, x: Tensor, c: Tensor, node_dim: int = -2) -> Tensor:
             f'got {matrix.shape} and {list(c.shape)}.'
         )
     dtype = matrix.value.dtype
-    inputs = (x.to(dtype), c.to(x.device, dtype, non_blocking=c.is_cpu))
-    if torch.compiler.is_compiling():
+    inputs = (x.to(dtype), c.to(dtype).to(x.device, non_blocking=c.is_cpu))
+    if is_compiling():
         arrays = (matrix.rowptr, matrix.col, matrix.value)
         return library.series(*arrays, *inputs, False).to(x.dtype)
     return _Series.apply(matrix, *inputs).to(x.dtype)
@@ -44,16 +45,17 @@ class _Series(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, c = ctx.saved_tensors
         if x is None:  # constant coefficients: the same series of the transpose
-            multiply = _hop_by_hop if is_batched(grad) else _Series.apply
-            return None, multiply(ctx.matrix.t(), grad, c), None
-        if torch.is_grad_enabled() or is_batched(grad):
+            if is_watched(grad):
+                return None, _hop_by_hop(ctx.matrix, grad, c, transpose=True), None
+            return None, _Series.apply(ctx.matrix.t(), grad, c), None
+        if torch.is_grad_enabled() or is_watched(grad):
             unfused = partial(_hop_by_hop, ctx.matrix)
             return None, *traced_gradients(unfused, (x, c), grad)
         return None, *backend_for(x).series_backward(ctx.matrix.t(), x, c, grad)
 
 
-def _hop_by_hop(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
+def _hop_by_hop(matrix: CSR, x: Tensor, c: Tensor, transpose: bool = False) -> Tensor:
     out = c[-1] * x
     for k in reversed(range(len(c) - 1)):
-        out = hop(matrix, out) + c[k] * x
+        out = hop(matrix, out, transpose) + c[k] * x
     return out

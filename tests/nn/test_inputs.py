@@ -128,6 +128,15 @@ def test_bad_settings(make, message):
         make()
 
 
+@pytest.mark.parametrize(
+    'model', [DAGNN(3, 16, 2), GCN(3, 4, 2), SGConv(3, 2), TAGConv(3, 4)]
+)
+def test_features_of_another_type(model):
+    for x in X, X.to_sparse():
+        with pytest.raises(TypeError, match=r'float64.*float32.*x.to\(torch.float32'):
+            model(x, P)
+
+
 def test_the_callers_tensors_are_unchanged(layer):
     index, weight = (
         torch.tensor([[2, 0, 2], [1, 0, 1]]),

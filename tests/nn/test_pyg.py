@@ -105,6 +105,28 @@ def test_to_hetero(cls):
     assert_close(model({'v': X}, edges)['v'], want)
 
 
+def test_to_hetero_on_dagnn_follows_train_and_eval():
+    edges = {('v', 'a', 'v'): INDEX, ('v', 'b', 'v'): random_graph(seed=1)[0]}
+    model = pyg.to_hetero(DAGNN(3, 8, 2).double(), (['v'], list(edges)))
+    logits = model.lin2['v'](model.lin1['v'](X).relu())
+    want = sum(
+        dense_layer(model.prop['__'.join(k)], logits, v) for k, v in edges.items()
+    )
+    assert_close(model.eval()({'v': X}, edges)['v'], want)
+    assert not torch.allclose(model.train()({'v': X}, edges)['v'], want)
+
+
+def test_the_advice_for_a_bipartite_relation_works():
+    relation, x = ('u', 'to', 'v'), {'u': X.float(), 'v': X[:2].float()}
+    edges = {relation: torch.tensor([[8], [1]])}
+    with pytest.raises(ValueError, match='torch_geometric.nn.GraphConv'):
+        pyg.HeteroConv({relation: GCNConv(3, 4, add_self_loops=False)})(x, edges)
+    assert pyg.HeteroConv({relation: pyg.GraphConv(3, 4)})(x, edges)['v'].shape == (
+        2,
+        4,
+    )
+
+
 def test_data_loader_batches(cls):
     layer = build(cls)
     graphs = [Data(X[:n], random_graph(n, 2 * n)[0]) for n in (3, 9, 5)]

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.func import grad, jvp, vmap
 from torch.testing import assert_close
 
-from pyg_dagnn import APPNP, DAGNN, GCN, DAGNNProp, GCNConv, GPRProp, TAGConv
+from pyg_dagnn import APPNP, DAGNN, GCN, DAGNNProp, GCNConv, GPRProp, SGConv, TAGConv
 from pyg_dagnn.graph import read_edges
 from tests.oracle import (
     EQUATIONS,
@@ -133,16 +133,46 @@ def test_opcheck(hop_slots, x):
     )
 
 
+@pytest.mark.parametrize('layout', [torch.sparse_coo, torch.sparse_csr])
 @pytest.mark.parametrize(
-    'cached, mode', [(True, torch.no_grad), (False, torch.enable_grad)]
+    'make', [lambda: GCNConv(3, 2), lambda: DAGNN(3, 16, 2), lambda: SGConv(3, 2)]
 )
-def test_export(cls, cached, mode, x):
-    layer, other = build(cls, cached=cached), random_graph(seed=1)
-    with mode():
-        program = torch.export.export(layer, (x.detach(), INDEX, WEIGHT))
-    assert 'pyg_dagnn' in str(program.graph)
-    for module in program.module(), layer:
-        assert_same(module(x, *other), dense_layer(layer, x, *other), [x])
+def test_compile_with_sparse_features(make, layout, x):
+    model, x = make().double().eval(), x.detach().relu()
+    got = torch.compile(model, backend='aot_eager')(x.to_sparse(layout=layout), INDEX)
+    assert_same(got, model(x, INDEX), list(model.parameters()))
+
+
+def test_no_operator_is_recorded_in_a_cuda_graph():
+    names = 'compress hop series series_backward gated_hops gated_hops_backward'
+    for name in names.split():
+        assert (
+            torch.Tag.cudagraph_unsafe
+            in getattr(torch.ops.pyg_dagnn, name).default.tags
+        )
+
+
+@pytest.mark.parametrize(
+    'make, sparse',
+    [
+        (lambda: DAGNN(3, 16, 2), False),
+        (lambda: DAGNN(3, 16, 2), True),
+        (lambda: GCN(3, 4, 2, 2), True),
+        (lambda: GPRProp(2), False),
+        (lambda: APPNP(2, 0.1), False),
+    ],
+)
+def test_vmap_over_a_backward_pass(make, sparse, x):
+    model = make().double()
+    out = model(x.detach().to_sparse() if sparse else x, INDEX)
+    leaves = [*model.parameters(), *[x] * (not sparse)]
+    probes = torch.randn(2, *out.shape, dtype=out.dtype)
+
+    def backward(probe):
+        return torch.autograd.grad(out, leaves, probe, retain_graph=True)
+
+    want = [torch.stack(grads) for grads in zip(*map(backward, probes))]
+    assert_close(list(vmap(backward)(probes)), want)
 
 
 @pytest.mark.parametrize(
@@ -203,10 +233,3 @@ class Summing(GCNConv):
 def test_script_models_and_subclasses(make, x):
     model = make().double().eval()
     assert_close(torch.jit.script(model)(x, INDEX), model(x, INDEX))
-
-
-@pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning')
-def test_trace_does_not_freeze_the_graph(cls, x):
-    layer, other = build(cls), random_graph(seed=1)
-    traced = torch.jit.trace(layer, (x, INDEX, WEIGHT), check_trace=False)
-    assert_close(traced(x, *other), dense_layer(layer, x, *other))
