@@ -5,8 +5,10 @@ which spin after each operation. Numba's also changes torch's thread count, dies
 in a forked child and can abort when two Python threads enter it.
 """
 
+import contextlib
 import ctypes
 import os
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding
@@ -23,7 +25,17 @@ MIN_PARALLEL_WORK = 300_000
 _entry: Any = getattr(ctypes.CDLL(torch._C.__file__), 'GOMP_parallel', None)
 _SYMBOL = 'pyg_dagnn_parallel'
 llvmlite.binding.add_symbol(_SYMBOL, ctypes.cast(_entry, ctypes.c_void_p).value or 1)
-_PID = os.getpid()
+
+
+def _was_forked() -> bool:
+    """Whether this process is a copy of another, by Linux's flag PF_FORKNOEXEC."""
+    with contextlib.suppress(OSError):
+        fields = Path('/proc/self/stat').read_bytes().rpartition(b')')[2].split()
+        return bool(int(fields[6]) & 0x40)
+    return False
+
+
+_PID = None if _was_forked() else os.getpid()
 
 
 def thread_count(work: int) -> int:

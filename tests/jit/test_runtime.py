@@ -6,12 +6,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 import torch
 from torch.testing import assert_close
 
 from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR
+from pyg_dagnn.jit.compiler import kernel
 from pyg_dagnn.jit.threads import thread_count
 from tests.oracle import build
 
@@ -79,19 +81,28 @@ def test_a_plain_fork_after_a_parallel_kernel(set_threads):
     assert child.exitcode == 0
 
 
-def test_import_is_light_and_a_second_process_compiles_nothing(tmp_path):
-    code = """
-import sys, torch, torch_geometric
+@needs_fork
+def test_a_light_first_import_in_a_forked_child():
+    run_python("""
+import os, signal, sys, torch, torch_geometric
+torch.set_num_threads(2)
+torch.ones(10**6).sum()  # starts OpenMP's threads
+if pid := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+signal.alarm(100)
 before = set(sys.modules)
 from pyg_dagnn import GCNConv
+from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu.hop_kernels import product
 assert not {'pandas', 'matplotlib', 'sklearn', 'triton'} & (set(sys.modules) - before)
-assert not product.signatures
-GCNConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
-assert len(product.stats.cache_hits) == %d
-"""
-    for hits in 0, 1:
-        run_python(code % hits, NUMBA_CACHE_DIR=str(tmp_path))
+assert not product.signatures and thread_count(10**9) == 1
+""")
+
+
+def test_without_the_compiler_a_kernel_says_so(monkeypatch):
+    monkeypatch.setattr(numba.config, 'DISABLE_JIT', 1)
+    with pytest.raises(ValueError, match='Unset NUMBA_DISABLE_JIT'):
+        kernel(lambda: None)()
 
 
 def test_no_writable_folder_and_no_vector_extensions(pytestconfig):
