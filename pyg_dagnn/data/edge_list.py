@@ -221,7 +221,9 @@ def merge_rows(
     counts = {'merged {:,} repeated edges': len(rows.lines) - len(keys)}
     if weight is not None:
         counts['dropped {:,} edges of weight 0'] = int((weight == 0).sum())
-        keys, weight = keys[weight > 0], weight[weight > 0].astype(np.float32)
+        keys, weight = keys[weight > 0], weight[weight > 0]
+        if not 0 < weight.max(initial=0) < 1e-30:  # float32 would lose such a graph
+            weight = weight.astype(np.float32)
     source, target = np.divmod(keys, size)
     counts['kept {:,} self-loops'] = int((source == target).sum())
     if not directed:

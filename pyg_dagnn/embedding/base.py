@@ -1,6 +1,5 @@
 """What the five methods share: settings, the graph, and progress."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from numbers import Integral
@@ -14,9 +13,17 @@ from torch_geometric.data import Data
 from tqdm import tqdm
 
 from pyg_dagnn.graph import CSR, read_edges
+from pyg_dagnn.graph.edges import warn_of_other_weights
 from pyg_dagnn.graph.norm import check_edges
 
 Self = TypeVar('Self', bound='Embedding')
+
+
+# These size arrays. Other numbers need only fit a 64-bit integer, or a float32.
+MAX_SIZE, SIZES = (
+    10**6,
+    ('dim', 'hidden', 'window', 'negatives', 'walk_length', 'layers'),
+)
 
 
 def setting(default: Any, text: str, zero: bool = False) -> Any:
@@ -40,26 +47,27 @@ class Embedding(ABC):
             if spec.type in (bool, str):
                 continue
             whole = spec.type is int
-            if (
-                whole
-                and not isinstance(value, Integral)
-                or not (0 <= value < math.inf and (zero or value > 0))
-            ):
+            least = 0 if zero else 1 if whole else 1e-30
+            most = MAX_SIZE if spec.name in SIZES else 2**63 - 1 if whole else 1e30
+            if whole and not isinstance(value, Integral) or not least <= value <= most:
                 raise ValueError(
-                    f'{spec.name} must be a {"whole " * whole}number, '
-                    f'{"0 or more" if zero else "above 0"}, got {value!r}.'
+                    f'{spec.name} must be a {"whole " * whole}number from {least:g} '
+                    f'to {most:g}, got {value!r}.'
                 )
 
-    def fit(self: Self, data: Data) -> Self:
-        """Learn from `data.edge_index`, directed as given, and `data.edge_weight`."""
+    def fit(self: Self, data: Any) -> Self:
+        """Learn from `data.edge_index`, directed as given, and `data.edge_weight`.
+
+        `data` may also be a networkx graph. Row i is then for `list(data)[i]`.
+        """
         self.__post_init__()
-        graph = out_edges(data)
+        graph = out_edges(data if hasattr(data, 'edge_index') else _from_networkx(data))
         if graph.col.numel() == 0:
-            self.vectors = torch.zeros(graph.shape[0], self.dim)
+            self.vectors = torch.zeros(graph.shape[0], self.dim, dtype=torch.float32)
             return self
         vectors = self._fit(graph, np.random.default_rng(self.seed))
         if not vectors.isfinite().all():
-            raise ValueError('Training diverged. Use a lower lr.')
+            raise ValueError('Training diverged. Lower the learning rate, lr.')
         alone = graph.rowptr.diff() == 0
         alone[graph.col] = False
         self.vectors = vectors.contiguous().masked_fill_(alone[:, None], 0)
@@ -86,18 +94,43 @@ def out_edges(data: Data) -> CSR:
     """Row u lists u's targets in order. Repeats add up; a weight of 0 is no edge."""
     if data.edge_index is None:
         raise ValueError('data has no edge_index.')
+    warn_of_other_weights(data)
     edges = read_edges(data.edge_index, data.edge_weight, data.num_nodes)
     check_edges(edges)
     ends = tuple(end.int().numpy(force=True) for end in (edges.source, edges.target))
     weight = np.ones(len(ends[0]), np.float32)
     if edges.weight is not None:
-        weight = edges.weight.float().numpy(force=True)
+        weight = edges.weight.cpu().double().numpy(force=True)
     for e in np.flatnonzero(~np.isfinite(weight) | (weight < 0))[:1]:
         raise ValueError(
             f'Edge {ends[0][e]} -> {ends[1][e]} has the weight {weight[e]:g}. '
             'Weights must be finite and not negative.'
         )
+    if edges.weight is not None and weight.any():
+        weight = _in_range_of_float32(weight)
     return from_scipy(csr_array((weight, ends), (data.num_nodes,) * 2))
+
+
+def _in_range_of_float32(weight: np.ndarray) -> np.ndarray:
+    """Only ratios count, so scale the greatest to about 1, by an exact power of two."""
+    scaled = np.ldexp(weight, 1 - np.frexp(weight.max())[1])
+    return np.where(weight > 0, np.maximum(scaled, np.finfo(np.float32).tiny), 0)
+
+
+def _from_networkx(graph: Any) -> Data:
+    import networkx
+
+    if not isinstance(graph, networkx.Graph):
+        raise TypeError(
+            f'fit takes a PyG Data or a networkx graph, got {type(graph).__name__}.'
+        )
+    if len(graph) == 0:
+        return Data(edge_index=torch.zeros(2, 0, dtype=torch.long), num_nodes=0)
+    matrix = networkx.to_scipy_sparse_array(graph, dtype=float, format='coo')
+    index, weight = np.stack([matrix.row, matrix.col]), torch.from_numpy(matrix.data)
+    return Data(
+        edge_index=torch.from_numpy(index), edge_weight=weight, num_nodes=len(graph)
+    )
 
 
 def from_scipy(matrix: csr_array) -> CSR:

@@ -14,6 +14,8 @@ from pyg_dagnn import ops
 from pyg_dagnn.embedding.base import Embedding, from_scipy, setting, to_scipy
 from pyg_dagnn.graph import CSR
 
+MAX_STEPS = 12  # in an epoch; each updates a row of two tables for every node
+
 
 @dataclass(kw_only=True)
 class SDNE(Embedding):
@@ -21,7 +23,8 @@ class SDNE(Embedding):
 
     The loss is ‖(X̂ − X) ⊙ B‖² + α Σ s_ij ‖y_i − y_j‖², plus weight decay, where B is β
     on edges and 1 elsewhere. Weights are first divided by their mean. No step builds
-    a dense row: time and memory are linear in nodes and edges.
+    a dense row, so a step's time and memory are linear in nodes and edges. By default
+    an epoch has at most twelve steps, and is then linear too.
     """
 
     hidden: int = setting(256, 'the width of the layer on each side of the code')
@@ -29,7 +32,9 @@ class SDNE(Embedding):
     beta: float = setting(5.0, 'how much more an edge counts than a non-edge')
     weight_decay: float = setting(1e-4, 'the L2 penalty', zero=True)
     epochs: int = setting(40, 'passes over the nodes')
-    batch_size: int = setting(1024, 'rows in a step')
+    batch_size: int = setting(
+        0, 'rows in a step; 0 is 1,024, or a twelfth of a larger graph', zero=True
+    )
     lr: float = setting(0.003, "Adam's learning rate")
 
     def _fit(self, graph: CSR, random: np.random.Generator) -> Tensor:
@@ -37,11 +42,13 @@ class SDNE(Embedding):
         X = X / X.data.mean()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            net = Autoencoder(n, self.hidden, self.dim)
+            net = Autoencoder(n, self.hidden, self.dim).float()
         optimizer = torch.optim.Adam(
             net.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
         )
-        batches = math.ceil(n / self.batch_size)
+        batches = math.ceil(
+            n / (self.batch_size or max(1024, math.ceil(n / MAX_STEPS)))
+        )
         with self._progress(self.epochs * n, 'row') as bar, torch.enable_grad():
             for _ in range(self.epochs):
                 for batch in np.array_split(random.permutation(n), batches):

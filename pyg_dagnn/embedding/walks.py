@@ -28,20 +28,20 @@ class Walker(NamedTuple):
     nodes: int
     back: float  # 1 / p
     out: float  # 1 / q
+    total: Array  # of each row's weights, for biased walks
+    top: Array  # the greatest of them
 
 
 def walker(graph: CSR, p: float = 1, q: float = 1, nodes: int | None = None) -> Walker:
     rowptr, weight = graph.rowptr.numpy(), graph.value.numpy()
     tables = UNIFORM if (weight == weight[:1]).all() else alias_tables(weight, rowptr)
-    return Walker(
-        rowptr,
-        graph.col.numpy(),
-        weight,
-        *tables,
-        nodes or graph.shape[0],
-        1 / p,
-        1 / q,
-    )
+    total, top = np.zeros((2, 0 if p == q == 1 else graph.shape[0]))
+    if total.size and weight.size:
+        rows = np.flatnonzero(np.diff(rowptr))
+        total[rows] = np.add.reduceat(weight, rowptr[rows], dtype=np.float64)
+        top[rows] = np.maximum.reduceat(weight, rowptr[rows])
+    col, (keep, alias), nodes = graph.col.numpy(), tables, nodes or graph.shape[0]
+    return Walker(rowptr, col, weight, keep, alias, nodes, 1 / p, 1 / q, total, top)
 
 
 def walks(
@@ -83,18 +83,36 @@ def _bias(G: Walker, previous: int, candidate: int) -> float:
 
 @helper
 def _biased_step(G: Walker, previous: int, here: int, state: Any) -> tuple[Any, int]:
-    """node2vec's step, by rejection.
+    """node2vec's step, by rejection under an envelope of three parts.
 
-    If that has cost as much as reading the whole row, it reads the row instead. Both
-    ways are exact, so extreme p and q cost time in proportion to the degree at worst.
+    The whole row lies under one flat `level`. What the way back has above that is a
+    part of its own. So is what shared neighbours have above it, if they are quicker
+    to find from the previous node's row. Once all this has cost as much as reading the
+    row, it reads the row instead. Every way is exact.
     """
     start, stop = G.rowptr[here], G.rowptr[here + 1]
-    ceiling, floor = max(1.0, G.back, G.out), min(1.0, G.back, G.out)
+    first, degree = G.rowptr[previous], G.rowptr[previous + 1] - G.rowptr[previous]
+    level, shared = max(1.0, G.out), 0.0
+    if G.out < 1 and degree * G.top[here] < G.total[here]:
+        level, shared = G.out, (1 - G.out) * degree * G.top[here]
+    way_back = _find(G, here, previous) if G.back > level else -1
+    back = (G.back - level) * G.weight[way_back] if way_back >= 0 else 0.0
+    whole, floor = back + shared + level * G.total[here], min(1.0, G.back, G.out)
     for _ in range(MIN_TRIALS + stop - start):
-        state, e = draw(state, start, stop, G.keep, G.alias)
+        state, part = uniform(state)
+        if part * whole < back:
+            return state, way_back
         state, u = uniform(state)
-        if u * ceiling < floor or u * ceiling < _bias(G, previous, G.col[e]):
-            return state, e
+        if part * whole < back + shared:
+            state, v = uniform(state)
+            candidate = G.col[first + min(int(v * degree), degree - 1)]
+            e = _find(G, here, candidate) if candidate != previous else -1
+            if e >= 0 and u * G.top[here] < G.weight[e]:
+                return state, e
+        else:
+            state, e = draw(state, start, stop, G.keep, G.alias)
+            if u * level < floor or u * level < _bias(G, previous, G.col[e]):
+                return state, e
     total, chosen = 0.0, start
     for e in range(start, stop):
         weight = G.weight[e] * _bias(G, previous, G.col[e])

@@ -1,5 +1,6 @@
 """One edge list from each of PyG's adjacency forms."""
 
+import warnings
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -54,6 +55,16 @@ def needs_gradient(weight: Any) -> bool:
     return (
         isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
     )
+
+
+def warn_of_other_weights(data: Any) -> None:
+    """PyG's `from_networkx` leaves the weights under networkx's name for them."""
+    if data.edge_weight is None and 'weight' in data and data.is_edge_attr('weight'):
+        warnings.warn(
+            'data.weight is not used. If it holds the weights of the edges, set '
+            'data.edge_weight = data.weight.',
+            stacklevel=4,
+        )
 
 
 def read_edges(

@@ -63,3 +63,13 @@ def test_ids_with_gaps_get_one_row_each(run, method):
 def test_errors_come_before_the_work(run, flags, message):
     Path('edges.csv').write_text('source,target\nNew York,Oslo\n')
     assert message in run(f'embed node2vec --edges edges.csv {flags}')
+
+
+def test_weights_too_small_for_float32(run, tmp_path):
+    vectors = []
+    for weight in 1, 1e-50:
+        rows = (f'{n},{(n + 1) % 9},{weight}\n' for n in range(9))
+        (tmp_path / 'edges.csv').write_text('source,target,weight\n' + ''.join(rows))
+        run('embed line --edges edges.csv --out out.npz --dim 8 --threads 1')
+        vectors.append(np.load('out.npz')['vectors'])
+    assert np.allclose(*vectors, atol=1e-5) and vectors[0].any()

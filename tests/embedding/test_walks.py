@@ -19,10 +19,11 @@ def graph(index, weight=None, n=None):
 
 @pytest.mark.parametrize('weighted', [False, True])
 @pytest.mark.parametrize(
-    'p, q', [(1, 1), (0.25, 4), (2, 0.5), (0.01, 100), (100, 0.01), (100, 100)]
+    'p, q', [(1, 1), (0.25, 4), (2, 0.5), (0.01, 100), (100, 0.01), (100, 100), (1, 8)]
 )
 def test_second_order_steps_have_the_exact_distribution(p, q, weighted):
     index, weight = random_graph(6, 22)
+    assert len(index[0].bincount().unique()) > 2  # so either row can be the shorter
     A = np.zeros((6, 6))
     A[tuple(index)] = weight if weighted else 1
     G = walker(graph(index, weight if weighted else None), p, q)
@@ -60,7 +61,7 @@ def test_weights_steer_walks_and_line_and_zero_is_no_edge():
 def test_a_huge_star_takes_linear_memory_and_any_thread_count(set_threads):
     spokes = torch.stack([torch.zeros(50_000).long(), torch.arange(1, 50_001)])
     G, results = walker(graph(torch.cat([spokes, spokes.flip(0)], 1)), q=2), []
-    assert sum(part.nbytes for part in G if isinstance(part, np.ndarray)) < 16 * 100_000
+    assert sum(part.nbytes for part in G if isinstance(part, np.ndarray)) < 24 * 100_000
     for threads in 1, 3:
         set_threads(threads)
         chunks = list(walks(G, 1, 10, np.random.default_rng(0)))
