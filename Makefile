@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/pyg-dagnn train
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 test-gpu: .venv/installed
 	$(BIN)/pytest -k cuda

@@ -59,14 +59,14 @@ def test_a_small_graph_is_sorted_only_to_be_used_again(
 
 
 @pytest.mark.parametrize('n, channels', [(0, 3), (4, 3), (4, 1024), (4, 1500)])
-def test_no_edges_and_wide_rows(cls, n, channels):
-    layer, graph = build(cls, channels).cuda(), [t.cuda() for t in random_graph(n, 0)]
+def test_no_edges_and_wide_rows(kind, n, channels):
+    layer, graph = build(kind, channels).cuda(), [t.cuda() for t in random_graph(n, 0)]
     x = torch.randn(n, channels, dtype=torch.float64, device='cuda', requires_grad=True)
     assert_same(layer(x, *graph), dense_layer(layer, x, *graph), [x])
 
 
-def test_a_cache_follows_its_layer_and_then_never_waits_for_the_host(cls, graph, x):
-    layer = build(cls, cached=True)
+def test_a_cache_follows_its_layer_and_then_never_waits_for_the_host(kind, graph, x):
+    layer = build(kind, cached=True)
     want = layer(x.cpu(), *random_graph()).cuda()
     layer.cuda()(x, *graph).sum().backward()
     torch.cuda.set_sync_debug_mode('error')
@@ -96,10 +96,15 @@ def test_autocast(kind, dtype, graph, x):
     assert_same(out, dense_layer(layer, x, graph[0]), [x], rtol=4 * eps, atol=4 * eps)
 
 
-def test_compile(cls, graph, x):
-    layer = build(cls).cuda()
-    got = torch.compile(layer, fullgraph=True)(x, *graph)
-    assert_same(got, dense_layer(layer, x, *graph), [x, *layer.parameters()])
+@pytest.mark.parametrize('mode', ['default', 'reduce-overhead'])
+def test_compile(kind, mode, x):
+    torch.compiler.reset()
+    layer = build(kind).cuda()
+    compiled = torch.compile(layer, fullgraph=True, mode=mode)
+    for seed in range(4):  # a CUDA graph is recorded at the second call
+        graph = [tensor.cuda() for tensor in random_graph(seed=seed)]
+        want = dense_layer(layer, x, *graph)
+        assert_same(compiled(x, *graph), want, [x, *layer.parameters()])
 
 
 def test_sparse_features(graph, x):

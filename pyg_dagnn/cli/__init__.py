@@ -44,10 +44,17 @@ def main(arguments: list[str] | None = None) -> int:
     except (ValueError, ModuleNotFoundError) as error:
         return _fail(error)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and 'memory' not in str(error):
+        if not _is_out_of_memory(error):
             raise
         return _fail(f'out of memory. {error}')
     return 0
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # Only on a GPU does torch give this its own type.
+    torch, texts = sys.modules.get('torch'), ('DefaultCPUAllocator', 'std::bad_alloc')
+    kinds = (MemoryError, getattr(torch, 'OutOfMemoryError', MemoryError))
+    return isinstance(error, kinds) or any(text in str(error) for text in texts)
 
 
 def _fail(problem: object, code: int = 1) -> int:

@@ -135,6 +135,8 @@ class LabelledGraph:
                 )
         self.schema = Schema.of(self.data, bool(args.directed))
         self.data.x = self.schema.scaled(self.data.x)
+        if self.data.edge_weight is not None:
+            self.data.edge_weight = self.data.edge_weight.float()
 
     def split(self, seed: int) -> Data:
         if self.split_kind == 'public':

@@ -24,7 +24,7 @@ def run(args: Namespace) -> None:
     directed = classifier.schema.directed if args.directed is None else args.directed
     data = inputs.read_files(args, like=classifier.columns, directed=directed)
     classifier.model.to(device)
-    probabilities = classifier.predict(data.to(device)).cpu().numpy()
+    probabilities = classifier.predict(data).cpu().numpy()
 
     header, names = ['id', 'label', 'probability'], classifier.class_names
     if args.all_probabilities:

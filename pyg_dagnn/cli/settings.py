@@ -54,3 +54,11 @@ def recipe(args: Namespace, dataset: str) -> Recipe:
         given['consistency'] = args.consistency
     changes = {name: value for name, value in given.items() if value is not None}
     return preset(dataset, args.model, bool(args.consistency)).but(**changes)
+
+
+def baseline(args: Namespace, dataset: str) -> Recipe:
+    """The model without a graph, which trains for as long as the flags say."""
+    given = {name: getattr(args, name) for name in ('epochs', 'early_stopping')}
+    return preset(dataset, 'mlp').but(
+        **{k: v for k, v in given.items() if v is not None}
+    )

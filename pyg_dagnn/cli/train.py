@@ -2,7 +2,6 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 
 import torch
 from torch.nn import Module
@@ -14,7 +13,7 @@ from pyg_dagnn.cli import inputs, reports, settings
 from pyg_dagnn.data.output import check_writable
 from pyg_dagnn.training import FitResult, fit
 from pyg_dagnn.training.classifier import Classifier
-from pyg_dagnn.training.presets import MODELS, Recipe, preset
+from pyg_dagnn.training.presets import MODELS, PLANETOID, Recipe
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -60,31 +59,29 @@ def run(args: Namespace) -> None:
 
     recipe = settings.recipe(args, inputs.graph_name(args))
     device, graph = inputs.device_of(args.device), inputs.LabelledGraph(args)
-    rival = (
-        preset(graph.name, 'mlp')
-        if graph.name in ('files', 'digits') and args.model != 'mlp'
-        else None
-    )
-    runs, rival_runs, best = [], [], None
-    for seed in range(args.seed, args.seed + args.runs):
+    seeds, runs, best = range(args.seed, args.seed + args.runs), [], None
+    for seed in seeds:
         data = graph.split(seed).to(device)
         model, result = _train(recipe, data, seed)
         runs.append(reports.scores(model, data, result, seed))
         if best is None or result.val_accuracy > best[1].val_accuracy:
             best = model, result
-        if rival:
-            other, other_result = _train(rival, data, seed)
-            rival_runs.append(reports.scores(other, data, other_result, seed))
 
     assert best is not None
     if args.save:
         Classifier(best[0], recipe, graph.schema).save(args.save)
     if args.plot:
         reports.plot_run(args.plot, *best, data)
+
+    rival_runs, rival = [], settings.baseline(args, graph.name)
+    for seed in seeds if graph.name not in PLANETOID and args.model != 'mlp' else ():
+        data = graph.split(seed).to(device)
+        model, result = _train(rival, data, seed)
+        rival_runs.append(reports.scores(model, data, result, seed))
     report = {
         'dataset': graph.name,
         'split': graph.split_kind,
-        'settings': asdict(recipe),
+        'settings': recipe.describe(),
     }
     reports.print_training(args, report, runs, rival_runs, int(data.test_mask.sum()))
 

@@ -4,9 +4,9 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from datetime import timedelta
 from itertools import islice
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,13 +25,11 @@ def run(args: Namespace) -> None:
     rank, ranks = int(os.environ.get('RANK', 0)), int(os.environ.get('WORLD_SIZE', 1))
     local = f'cuda:{os.environ.get("LOCAL_RANK", 0)}'
     device = inputs.device_of(local if args.device == 'cuda' else args.device)
-    shard = None
     if args.shards:
         inputs.refuse(
             args, ('dataset', 'edges', 'nodes', 'split'), 'does not go with --shards'
         )
         inputs.graph_name(args)
-        shard = load_shard(args.shards, rank, ranks)
 
     if device.type == 'cuda':
         torch.cuda.set_device(device)
@@ -44,7 +42,9 @@ def run(args: Namespace) -> None:
                 world_size=ranks,
                 timeout=timedelta(seconds=args.timeout or TIMEOUT),
             )
-        _train(args, shard or _shard_on_the_fly(args, rank, ranks), device)
+            # Reading may take long. A rank that dies ends this wait too.
+            readers = dist.new_group(timeout=timedelta(days=1), backend='gloo')
+        _train(args, _read_shard(args, rank, ranks, readers), device)
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and 'gloo' not in str(error).lower():
             raise
@@ -69,13 +69,18 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def _shard_on_the_fly(args: Namespace, rank: int, ranks: int) -> Shard:
-    first = os.environ.get('LOCAL_RANK', '0') == '0'
-    if not first:
-        dist.barrier()  # one rank on each machine downloads and processes Planetoid
-    shard = next(islice(partition.shards_of(args, ranks), rank, None))
-    if first:
-        dist.barrier()
+def _read_shard(args: Namespace, rank: int, ranks: int, readers: Any) -> Shard:
+    def read() -> Shard:
+        if args.shards:
+            return load_shard(args.shards, rank, ranks)
+        return next(islice(partition.shards_of(args, ranks), rank, None))
+
+    # One rank on each machine goes first, to download and process Planetoid.
+    first = args.shards or os.environ.get('LOCAL_RANK', '0') == '0'
+    shard = read() if first else None
+    dist.barrier(readers)
+    shard = shard or read()
+    dist.barrier(readers)
     return shard
 
 
@@ -109,5 +114,5 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
     }
     runs = [reports.summary(result, args.seed)]
     reports.print_training(
-        args, report | {'settings': asdict(recipe)}, runs, [], about['test_nodes']
+        args, report | {'settings': recipe.describe()}, runs, [], about['test_nodes']
     )

@@ -5,9 +5,12 @@ import csv
 import os
 import re
 import shutil
+import signal
+import sys
 import tempfile
+import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 File = str | os.PathLike[str]
@@ -19,20 +22,57 @@ _SIGNED_NUMBER = re.compile(r'[-+]\d+(\.\d+)?')
 @contextlib.contextmanager
 def atomic(path: File) -> Iterator[Path]:
     """A path to write to, which replaces `path` in one step if all goes well."""
-    if Path(path).exists() and not Path(path).is_file():
-        yield Path(path)  # a pipe or a device cannot be replaced
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f'.{uuid.uuid4().hex[:12]}{Path(path).suffix}')
+    with together() as draft_of:
+        yield draft_of(path)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[Callable[[File], Path]]:
+    """`atomic` for a set of files: none is replaced until all have been written."""
+    drafts: dict[Path, Path] = {}
+    current: File | None = None
+
+    def draft_of(path: File) -> Path:
+        nonlocal current
+        current = path
+        if Path(path).exists() and not Path(path).is_file():
+            return Path(path)  # a pipe or a device cannot be replaced
+        target = Path(path).resolve()
+        draft = target.with_name(f'.{uuid.uuid4().hex[:12]}{Path(path).suffix}')
+        drafts[draft] = target
+        return draft
+
+    with _unwinding_on_sigterm():
+        try:
+            yield draft_of
+            for draft, target in drafts.items():
+                with draft.open('rb+') as file:
+                    os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, draft)
+            for draft, target in drafts.items():
+                draft.replace(target)
+        except OSError as error:
+            if current is not None and error.errno is not None:
+                error.filename = os.fspath(current)
+            raise
+        finally:
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default, SIGTERM ends Python without running any `finally`."""
+    main = threading.current_thread() is threading.main_thread()
+    ours = main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        yield draft
-        with draft.open('rb+') as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        yield
     finally:
-        draft.unlink(missing_ok=True)
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:

@@ -29,10 +29,10 @@ class Checkpoint:
         progress: Progress,
     ) -> None:
         self.path, self.progress = path, progress
-        self.optimizer, model = step.optimizer.optimizer, progress.model
+        self.optimizer, model = step.optimizer, progress.model
         self.job = {
             'graph': graph_id,
-            'seed': seed,
+            'seed': int(seed),
             'shapes': [list(parameter.shape) for parameter in model.parameters()],
             **asdict(progress.config),
         } | {

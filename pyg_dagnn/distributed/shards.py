@@ -13,10 +13,10 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_dagnn.data.output import File
+from pyg_dagnn.data.output import File, together
 from pyg_dagnn.graph import CSR, Graph, read_edges
 from pyg_dagnn.graph.csr import check_rows
-from pyg_dagnn.training.storage import load_file, save_file
+from pyg_dagnn.training.storage import load_file, write_file
 from pyg_dagnn.training.task import SPLITS
 
 VERSION = 2
@@ -126,9 +126,11 @@ def save_shards(shards: Iterator[Shard], folder: File) -> list[int]:
     """Write a file for each rank. Returns the sizes of the halos."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     halos = []
-    for shard in shards:
-        save_file(_path(folder, shard.rank, shard.ranks), 'shard', VERSION, vars(shard))
-        halos.append(sum(shard.receive_counts))
+    with together() as draft_of:  # so that an earlier set stays whole until this one is
+        for shard in shards:
+            draft = draft_of(_path(folder, shard.rank, shard.ranks))
+            write_file(draft, 'shard', VERSION, vars(shard))
+            halos.append(sum(shard.receive_counts))
     return halos
 
 

@@ -52,11 +52,13 @@ class Schema:
     def scaled(self, x: Tensor) -> Tensor:
         if self.center is None or self.scale is None:
             return x.float()
+        wide = x.cpu().double()  # not every device has float64
         return (
-            (x.double() - self.center.to(x.device))
-            .div_(self.scale.to(x.device))
+            (wide - self.center.cpu())
+            .div_(self.scale.cpu())
             .asinh_()
             .float()
+            .to(x.device)
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -99,9 +101,13 @@ class Classifier:
                 f"The features are not the model's {len(wanted)}, in its order. "
                 'Read it with read_graph(..., like=classifier.columns).'
             )
-        x, model = self.schema.scaled(data.x), self.model.eval()
-        graph = () if isinstance(model, MLP) else (data.edge_index, data.edge_weight)
-        return model(x, *graph).softmax(1)
+        model = self.model.eval()
+        inputs: list[Any] = [self.schema.scaled(data.x)]
+        if not isinstance(model, MLP):
+            weight = data.edge_weight
+            inputs += [data.edge_index, None if weight is None else weight.float()]
+        device = next(model.parameters()).device
+        return model(*(None if t is None else t.to(device) for t in inputs)).softmax(1)
 
     def save(self, path: File) -> None:
         weights = {k: v.cpu().contiguous() for k, v in self.model.state_dict().items()}
@@ -110,7 +116,10 @@ class Classifier:
 
     @classmethod
     def load(cls, path: File) -> 'Classifier':
-        """Open a saved model, on the CPU. No code in the file can run."""
+        """Open a saved model, on the CPU, with torch's `weights_only=True`.
+
+        Before torch 2.10, a crafted file can still run code (CVE-2026-24747).
+        """
         saved = load_file(path, 'model', VERSION)
         try:
             settings, schema = saved['settings'], Schema.from_dict(saved['schema'])

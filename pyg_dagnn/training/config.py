@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from numbers import Integral
 
+MAX_PASSES = 1000
+MAX_RATE = 1e9  # far above any that trains, and far below float32's overflow
+
 
 @dataclass(frozen=True)
 class TrainConfig:
@@ -35,27 +38,32 @@ class TrainConfig:
     drop_node: float = 0.0
 
     def __post_init__(self) -> None:
-        for name, least in (
-            ('epochs', 1),
-            ('early_stopping', 0),
-            ('passes', 2),
-            ('ramp', 0),
-        ):
-            check_count(name, getattr(self, name), least)
-        for name in 'lr', 'temperature':
-            if not 0 < getattr(self, name) < math.inf:
-                raise ValueError(f'{name} must be above 0, got {getattr(self, name)}.')
-        for name in 'weight_decay', 'consistency':
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(
-                    f'{name} must be 0 or more, got {getattr(self, name)}.'
-                )
-        if not 0 <= self.drop_node < 1:
-            raise ValueError(f'drop_node must lie in [0, 1), got {self.drop_node}.')
+        check_count(self, 'epochs', 1)
+        check_count(self, 'early_stopping', 0)
+        check_count(self, 'passes', 2, MAX_PASSES)
+        check_count(self, 'ramp', 0)
+        check_number(self, 'lr', MAX_RATE, zero=False)
+        check_number(self, 'temperature', math.inf, zero=False)
+        check_number(self, 'weight_decay', MAX_RATE)
+        check_number(self, 'consistency', MAX_RATE)
+        check_number(self, 'drop_node', 1)
 
 
-def check_count(name: str, value: int, least: int) -> None:
-    if not isinstance(value, Integral) or value < least:
+# Both checks leave a plain Python number, since a file with NumPy's would not load.
+def check_count(owner: object, name: str, least: int, most: float = math.inf) -> None:
+    value = getattr(owner, name)
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        limit = 'or more' if most == math.inf else f'to {most:,}'
         raise ValueError(
-            f'{name} must be a whole number, {least} or more, got {value!r}.'
+            f'{name} must be a whole number, {least} {limit}, got {value!r}.'
         )
+    object.__setattr__(owner, name, int(value))
+
+
+def check_number(owner: object, name: str, below: float, zero: bool = True) -> None:
+    value = getattr(owner, name)
+    if not (0 <= value < below and (zero or value > 0)):
+        raise ValueError(
+            f'{name} must lie in {"[" if zero else "("}0, {below:g}), got {value}.'
+        )
+    object.__setattr__(owner, name, float(value))

@@ -1,6 +1,7 @@
 """The training loop, and the rule for when to stop and which epoch to keep."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -14,6 +15,8 @@ from torch_geometric.data import Data
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.step import Step
 from pyg_dagnn.training.task import Task
+
+CONSISTENCY_SETTINGS = ('passes', 'temperature', 'ramp', 'drop_node')
 
 
 class Epoch(NamedTuple):
@@ -75,6 +78,10 @@ def train(
     step: Step, progress: 'Progress', on_epoch: Callable[[Epoch], object] | None
 ) -> FitResult:
     """The one loop, for a whole graph and for a shard."""
+    config, usual = step.config, TrainConfig()
+    for name in () if config.consistency else CONSISTENCY_SETTINGS:
+        if getattr(config, name) != getattr(usual, name):
+            warnings.warn(f'{name} has no effect while consistency is 0.', stacklevel=3)
     try:
         while not progress.is_finished():
             epoch = Epoch(*step(len(progress.result.history)))
@@ -91,20 +98,18 @@ class Progress:
 
     def __init__(self, model: Module, config: TrainConfig) -> None:
         self.model, self.config, self.result = model, config, FitResult()
-        state = model.state_dict().values()
-        self._live = [tensor for tensor in state if isinstance(tensor, Tensor)]
-        self.best = [tensor.clone() for tensor in self._live]
+        self._keep()
 
     def record(self, epoch: Epoch) -> None:
         history = self.result.history
         if not history and not math.isfinite(epoch.val_loss):
-            raise ValueError(
-                f'The validation loss is {epoch.val_loss} after the first epoch. '
-                'Look for NaN or huge values in the features and the edge weights.'
-            )
+            advice = 'Look for NaN or huge values in the features and the edge weights.'
+            if math.isfinite(epoch.train_loss):
+                advice = f'Lower the learning rate, lr={self.config.lr:g}. {advice}'
+            raise ValueError(f'The loss is {epoch.val_loss} after one step. {advice}')
         if not history or epoch.val_loss < history[self.result.best_epoch].val_loss:
             self.result.best_epoch = len(history)
-            torch._foreach_copy_(self.best, self._live)
+            self._keep()
         history.append(epoch)
 
     def is_finished(self) -> bool:
@@ -117,5 +122,15 @@ class Progress:
         return history[-1].val_loss > fmean(epoch.val_loss for epoch in before)
 
     def restore_best(self) -> None:
-        torch._foreach_copy_(self._live, self.best)
+        for module, buffers in self._buffers:  # a model may rebind them
+            module._buffers.update(buffers)
+        for tensor, best in zip(self._live, self.best):
+            tensor.copy_(best)
+        torch.clear_autocast_cache()
         self.model.eval()
+
+    def _keep(self) -> None:
+        self._buffers = [(m, dict(m._buffers)) for m in self.model.modules()]
+        state = self.model.state_dict().values()
+        self._live = [tensor for tensor in state if isinstance(tensor, Tensor)]
+        self.best = [tensor.clone() for tensor in self._live]

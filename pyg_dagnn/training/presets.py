@@ -1,7 +1,7 @@
 """The models that the command trains, their settings, and the published results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,10 +9,12 @@ from torch.nn import Module
 from torch_geometric.nn import MLP
 
 from pyg_dagnn.nn import APPNP, DAGNN, GCN, GPRProp, SGConv
-from pyg_dagnn.nn.models import Decoupled, check_dropout
-from pyg_dagnn.training.config import TrainConfig, check_count
+from pyg_dagnn.nn.models import Decoupled
+from pyg_dagnn.training.config import TrainConfig, check_count, check_number
 
 PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
+MAX_HIDDEN = 1_000_000
+MAX_K = 10_000  # Ctrl-C waits for the K hops of one call
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,16 @@ class Recipe:
             raise ValueError(
                 f'Unknown model {self.model!r}. Choose from {", ".join(MODELS)}.'
             )
-        check_count('hidden', self.hidden, 1)
-        check_count('K', self.K, 0)
-        check_dropout(self.dropout)
-        if not 0 <= self.alpha <= 1:
-            raise ValueError(f'alpha must lie in [0, 1], got {self.alpha}.')
+        check_count(self, 'hidden', 1, MAX_HIDDEN)
+        check_count(self, 'K', 0, MAX_K)
+        check_number(self, 'dropout', 1)
+        check_number(self, 'alpha', 1)
+        object.__setattr__(self, 'model', str(self.model))
+
+    def describe(self) -> dict[str, Any]:
+        """The settings, with None for those that the model does not have."""
+        absent = {'hidden', 'dropout', 'K', 'alpha'} - {*MODELS[self.model].reads}
+        return asdict(self) | dict.fromkeys(absent)
 
     def but(self, **changes: Any) -> 'Recipe':
         """A copy with other values for its own settings or for those of `config`."""

@@ -1,11 +1,11 @@
 """One epoch: a step of Adam, then an evaluation pass."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_dagnn.training.adam import Adam
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.consistency import consistent_loss
 from pyg_dagnn.training.replay import Replay, can_replay
@@ -17,7 +17,9 @@ class Step:
         self.task, self.config = task, config
         device = task.train.device
         self.weight = torch.zeros((), device=device)  # of the consistency loss
-        self.optimizer = Adam(task.model.parameters(), config.lr, config.weight_decay)
+        self.parameters = list(task.model.parameters())
+        self.optimizer = adam(self.parameters, config.lr, config.weight_decay)
+        self.optimizer.zero_grad()
         self.run = Replay(self._run, device) if can_replay(task) else self._run
 
     def __call__(self, epoch: int) -> tuple[float, float, float, float]:
@@ -34,6 +36,7 @@ class Step:
     def _run(self) -> Tensor:
         task = self.task
         task.model.train()
+        torch.clear_autocast_cache()  # copies made under no_grad pass no gradient
         with torch.enable_grad():
             if self.config.consistency:
                 loss = consistent_loss(task, self.config, self.weight)
@@ -41,5 +44,30 @@ class Step:
                 loss = task.loss(task.logits())
         task.backward(loss)
         self.optimizer.step()
+        for parameter in self.parameters:
+            parameter.grad = None
+        # Fused Adam tells neither autograd nor autocast that the weights have changed.
+        torch.autograd.graph.increment_version(self.parameters)
+        torch.clear_autocast_cache()
         task.model.eval()
         return task.total(torch.cat([loss.detach()[None], task.evaluate()]))
+
+
+def adam(parameters: list[Any], lr: float, weight_decay: float) -> torch.optim.Adam:
+    fused = all(
+        p.is_floating_point() and (p.is_cpu or p.is_cuda) and _is_dense(p)
+        for p in parameters
+    )
+    capturable = fused and all(p.is_cuda for p in parameters)
+    return torch.optim.Adam(
+        parameters,
+        lr,
+        weight_decay=weight_decay,
+        fused=fused or None,
+        capturable=capturable,
+    )
+
+
+def _is_dense(p: Tensor) -> bool:
+    """Fused Adam walks through memory, and would miss a parameter's gaps."""
+    return p.is_contiguous() or (p.dim() == 2 and p.t().is_contiguous())

@@ -1,7 +1,9 @@
 """Versioned files of tensors and plain values: models, shards and checkpoints."""
 
+import io
 import pickle
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +12,20 @@ from pyg_dagnn.data.output import File, atomic
 
 
 def save_file(path: File, kind: str, version: int, content: dict[str, Any]) -> None:
-    with atomic(path) as draft, draft.open('wb') as file:
-        torch.save({'format': f'pyg_dagnn {kind}', 'version': version, **content}, file)
+    with atomic(path) as draft:
+        write_file(draft, kind, version, content)
+
+
+def write_file(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()  # torch's writer would hide a full disk, and Ctrl-C
+    torch.save({'format': f'pyg_dagnn {kind}', 'version': version, **content}, buffer)
+    buffer.seek(0)
+    if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+        raise ValueError(
+            f'A {kind} file holds only tensors and plain Python values, but this one '
+            f'would hold {", ".join(sorted(foreign))}.'
+        )
+    path.write_bytes(buffer.getbuffer())
 
 
 def load_file(path: File, kind: str, version: int) -> dict[str, Any]:

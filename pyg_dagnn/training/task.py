@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
+from pyg_dagnn.graph.edges import warn_of_other_weights
 from pyg_dagnn.nn import GCN, Propagation
 from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.nn.routing import is_hooked, own_methods
@@ -102,7 +104,8 @@ class Task:
 
     def _bind_arguments(self) -> None:
         """Classifiers take (x, edge_index, ...), (x) or (data)."""
-        parameters = inspect.signature(self.model.forward).parameters
+        model = getattr(self.model, '_orig_mod', self.model)  # under torch.compile
+        parameters = inspect.signature(model.forward).parameters
         names = list(parameters)
         self._takes_data = names[:1] in (['data'], ['batch'], ['graph'])
         self.args: tuple[Any, ...] = ()
@@ -115,14 +118,21 @@ class Task:
             len(names) == 1
             and parameters[names[0]].kind != inspect.Parameter.VAR_POSITIONAL
         )
-        if lone or isinstance(self.model, MLP):
+        if lone or isinstance(model, MLP):
             return
         adj = self.data.get('edge_index', self.data.get('adj_t'))
         if adj is None:
             raise ValueError('data has neither edge_index nor adj_t.')
         self.args = (adj,)
+        warn_of_other_weights(self.data)
         if self.data.edge_weight is not None and 'edge_weight' in names:
             self.kwargs = {'edge_weight': self.data.edge_weight}
+        elif self.data.edge_weight is not None:
+            warnings.warn(
+                f'data.edge_weight is not used: {type(self.model).__name__}.forward '
+                'has no argument called edge_weight.',
+                stacklevel=4,
+            )
 
     def _read_labels(self, logits: Tensor) -> None:
         y, size = self.data.y, self.data.num_nodes

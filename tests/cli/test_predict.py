@@ -92,7 +92,10 @@ def test_cora_as_first_published(run, data_root):
     cora = data_root / 'cora-linqs'
     files = f'--edges {cora}/cora.cites --nodes {cora}/cora.content'
     assert (
-        run(f'train {files} --label -1 --save model.pt --json')['test_accuracy'] >= 0.85
+        run(f'train {files} --label -1 --epochs 100 --save model.pt --json')[
+            'test_accuracy'
+        ]
+        >= 0.85
     )
     assert run(f'predict model.pt {files} --out out.csv --json')['nodes'] == 2708
 

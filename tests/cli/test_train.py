@@ -2,9 +2,12 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+import torch
 
+from pyg_dagnn.cli import train
 from pyg_dagnn.training.presets import MODELS
 
 
@@ -44,6 +47,9 @@ def test_the_papers_settings_and_figure(run, data_root):
         ('--model sgc --hidden 3', '--hidden applies'),
         ('--alpha 0.2', '--alpha applies to --model appnp, gpr'),
         ('--model gpr --alpha 2', 'alpha must lie'),
+        ('--K 1000000000', 'K must be a whole number, 0 to 10,000'),
+        (f'--hidden {10**20}', '1 to 1,000,000'),
+        ('--lr 1e30', 'lr must lie in'),
         ('--passes 3', 'needs --consistency'),
         ('--label topic', 'needs --edges'),
         ('--edges e.csv', 'go together'),
@@ -55,6 +61,61 @@ def test_the_papers_settings_and_figure(run, data_root):
 def test_bad_flags_get_one_line(run, flags, message):
     result = run(f'train {flags}')
     assert result.startswith('exit') and message in result
+
+
+def test_the_baseline_obeys_the_flags_and_saving_does_not_wait_for_it(run, monkeypatch):
+    seen, fit = [], train.fit
+
+    def spy(model, data, config, **kwargs):
+        seen.append((config.epochs, config.early_stopping, Path('model.pt').exists()))
+        return fit(model, data, config, **kwargs)
+
+    monkeypatch.setattr(train, 'fit', spy)
+    report = run(
+        'train --model gcn --epochs 3 --early-stopping 1 --save model.pt --json'
+    )
+    assert seen == [(3, 1, False), (3, 1, True)]
+    assert (report['settings']['hidden'], report['settings']['K']) == (64, None)
+
+
+def test_only_a_real_lack_of_memory_is_reported_as_one(run, monkeypatch):
+    monkeypatch.setattr(train, 'run', lambda _: torch.empty(2**60, dtype=torch.uint8))
+    assert 'out of memory' in run('train')
+    monkeypatch.setattr(train, 'run', lambda _: torch.ones(1).expand(2).add_(1))
+    with pytest.raises(RuntimeError, match='memory location'):
+        run('train')
+
+
+@pytest.mark.skipif(sys.platform == 'win32', reason='sets a POSIX limit')
+@pytest.mark.parametrize(
+    'command, path',
+    [
+        ('train --epochs 1 --save model.pt', 'model.pt'),
+        ('train --epochs 1 --plot run.png', 'run.png'),
+        ('partition --parts 2 --out .', 'shard-0-of-2.pt'),
+    ],
+)
+def test_a_full_disk_gets_one_line_and_leaves_nothing(run, command, path, tmp_path):
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, before[1]))
+    try:
+        result = run(command)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert result == f'exit 1: pyg-dagnn: {path}: File too large\n'
+    assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_while_saving(run, tmp_path, monkeypatch):
+    def interrupted(path, content):
+        path.touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, 'write_bytes', interrupted)
+    assert run('partition --parts 2 --out .') == 'exit 130: pyg-dagnn: interrupted\n'
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(sys.platform == 'win32', reason='sends a POSIX signal')

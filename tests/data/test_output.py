@@ -1,3 +1,6 @@
+import os
+import signal
+
 import pytest
 
 from pyg_dagnn.data.output import atomic, escape, unescape
@@ -10,6 +13,15 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         draft.write_text('half')
         raise KeyboardInterrupt
     assert (path.read_text(), list(tmp_path.iterdir())) == ('old', [path])
+
+
+def test_sigterm_during_a_write_leaves_nothing(tmp_path):
+    before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with pytest.raises(SystemExit, match='143'), atomic(tmp_path / 'out.csv') as draft:
+        draft.write_text('half')
+        os.kill(os.getpid(), signal.SIGTERM)
+    assert signal.signal(signal.SIGTERM, before) == signal.SIG_DFL
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

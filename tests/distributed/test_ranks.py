@@ -2,15 +2,18 @@
 
 import copy
 import json
+import multiprocessing
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import time
+import traceback
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -30,7 +33,7 @@ from pyg_dagnn import (
     TrainConfig,
     fit,
 )
-from pyg_dagnn.cli import main
+from pyg_dagnn.cli import main, train_sharded
 from pyg_dagnn.data import load_dataset
 from pyg_dagnn.distributed import fit_shard, load_shard, partition, save_shards
 from pyg_dagnn.nn.models import Decoupled
@@ -47,32 +50,65 @@ def loopback(monkeypatch):
     monkeypatch.setenv('OMP_NUM_THREADS', '1')
 
 
-def start(ranks, *arguments, cwd=None):
-    """A process for each rank, set up as torchrun does it."""
+def free_port():
     with socket.create_server(('127.0.0.1', 0)) as probe:
-        port = probe.getsockname()[1]
-    env = os.environ | {
-        'MASTER_ADDR': '127.0.0.1',
-        'MASTER_PORT': str(port),
-        'WORLD_SIZE': str(ranks),
-    }
-    return [
-        subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
-            env=env | {'RANK': str(rank), 'LOCAL_RANK': str(rank)},
-            cwd=cwd,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
-        for rank in range(ranks)
-    ]
+        return probe.getsockname()[1]
+
+
+def as_rank(env, log, work, *args):
+    os.environ.update(env)
+    torch.set_num_threads(1)
+    with (
+        open(f'{log}.out', 'w', 1) as sys.stdout,
+        open(f'{log}.err', 'w', 1) as sys.stderr,
+    ):
+        try:
+            sys.exit(work(*args))
+        except Exception:
+            traceback.print_exc()
+            sys.exit(1)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start a process for each rank, set up as torchrun does it."""
+    context = multiprocessing.get_context('forkserver')
+    context.set_forkserver_preload(['pyg_dagnn.cli.train_sharded'])  # imports once
+
+    def start(ranks, *work):
+        job = {
+            'MASTER_ADDR': '127.0.0.1',
+            'MASTER_PORT': free_port(),
+            'WORLD_SIZE': ranks,
+        }
+        for rank in range(ranks):
+            env = os.environ | job | {'RANK': rank, 'LOCAL_RANK': rank}
+            env, log = {k: str(v) for k, v in env.items()}, str(tmp_path / str(rank))
+            process = context.Process(
+                target=as_rank, name=log, args=(env, log, *work), daemon=True
+            )
+            process.start()
+            yield process
+
+    return lambda *args: list(start(*args))
+
+
+def output(process, stream):
+    process.join(300)
+    return Path(f'{process.name}.{stream}').read_text()
 
 
 def finish(processes):
-    outputs = [process.communicate(timeout=300) for process in processes]
-    assert not any(process.returncode for process in processes), outputs
-    return [out for out, _ in outputs]
+    errors = [output(process, 'err') for process in processes]
+    assert all(process.exitcode == 0 for process in processes), '\n'.join(errors)
+    return [output(process, 'out') for process in processes]
+
+
+def read_slowly(arguments):
+    """Rank 1 takes longer to read its shard than --timeout allows a silent rank."""
+    load = train_sharded.load_shard
+    train_sharded.load_shard = lambda *args: time.sleep(6 * args[1]) or load(*args)
+    return main(arguments)
 
 
 class Differences(DAGNNProp):
@@ -159,9 +195,8 @@ def compare_with_one_process():
 
 
 @pytest.mark.parametrize('ranks', [2, 3])
-def test_ranks_match_one_process(ranks, pytestconfig):
-    code = 'from tests.distributed.test_ranks import *; compare_with_one_process()'
-    finish(start(ranks, '-c', code, cwd=pytestconfig.rootpath))
+def test_ranks_match_one_process(ranks, start):
+    finish(start(ranks, compare_with_one_process))
 
 
 @pytest.fixture
@@ -210,39 +245,45 @@ def test_shards_for_another_number_of_ranks(tmp_path):
         load_shard(tmp_path, 0, 3)
 
 
-def test_a_lost_rank_ends_the_job_which_then_resumes_exactly(tmp_path):
-    assert main(['partition', '--parts', '2', '--out', str(tmp_path)]) == 0
-    command = [
-        '-m',
-        'pyg_dagnn',
-        'train',
-        '--shards',
-        tmp_path,
-        '--json',
-        '--K',
-        3,
-        '--epochs',
-        80,
-        '--early-stopping',
-        0,
-    ]
-    checkpoint = tmp_path / 'checkpoint.pt'
-    unbroken = finish(start(2, *command, '--checkpoint', tmp_path / 'unbroken.pt'))
+def test_an_earlier_set_of_shards_stays_whole_until_the_new_one_is(tmp_path):
+    def ids():
+        return {load_shard(tmp_path, rank, 2).graph_id for rank in range(2)}
 
-    first, second = start(2, *command, '--checkpoint', checkpoint)
-    while not checkpoint.exists() and first.poll() is None:
+    def stopped():
+        yield next(partition(communities(seed=1), 2))
+        assert ids() == before  # what a kill would leave now
+        raise KeyboardInterrupt
+
+    save_shards(partition(communities(), 2), tmp_path)
+    before = ids()
+    with pytest.raises(KeyboardInterrupt):
+        save_shards(stopped(), tmp_path)
+    with pytest.raises(ValueError, match='would hold numpy'):
+        save_shards(partition(communities(seed=1), 2, {'a': np.float64(1)}), tmp_path)
+    assert (ids(), len(list(tmp_path.iterdir()))) == (before, 2)
+
+
+def test_a_lost_rank_ends_the_job_which_then_resumes_exactly(start, tmp_path):
+    assert main(['partition', '--parts', '2', '--out', str(tmp_path)]) == 0
+    train = f'train --shards {tmp_path} --json --K 3 --epochs 80 --early-stopping 0'
+    command = f'{train} --checkpoint {tmp_path}/unbroken.pt --timeout 5'
+    unbroken = finish(start(2, read_slowly, command.split()))
+
+    checkpoint = tmp_path / 'checkpoint.pt'
+    command = f'{train} --checkpoint {checkpoint}'
+    first, second = start(2, main, command.split())
+    while not checkpoint.exists() and first.is_alive():
         time.sleep(0.005)
-    second.send_signal(signal.SIGKILL)
-    second.communicate()
-    assert 'lost contact with another rank' in first.communicate(timeout=120)[1]
-    assert first.returncode == 1
+    second.kill()
+    assert 'lost contact with another rank' in output(first, 'err')
+    assert first.exitcode == 1
     state = torch.load(checkpoint)
     assert 10 <= len(state['history']) < 80
     state['history'][0][0] = -1.0  # survives only if the job does not start afresh
     torch.save(state, checkpoint)
 
     model = tmp_path / 'model.pt'
-    resumed = finish(start(2, *command, '--checkpoint', checkpoint, '--save', model))
+    resumed = finish(start(2, main, f'{command} --save {model}'.split()))
     assert resumed == [unbroken[0], '']
     history = torch.load(checkpoint)['history']
     assert history[0][0] == -1
@@ -254,11 +295,9 @@ def test_a_lost_rank_ends_the_job_which_then_resumes_exactly(tmp_path):
     )
 
 
-def test_cora_under_torchrun(data_root):
-    with socket.create_server(('127.0.0.1', 0)) as probe:
-        port = probe.getsockname()[1]
+def test_appnp_under_torchrun():
     launch = '-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1'
-    launch += f' --master-port {port}'
-    train = f'-m pyg_dagnn train --dataset Cora --root {data_root} --json --epochs 400'
-    out = subprocess.check_output([sys.executable, *launch.split(), *train.split()])
-    assert json.loads(out)['test_accuracy'] > 0.825
+    train = '-m pyg_dagnn train --model appnp --json --epochs 60'
+    command = f'{launch} --master-port {free_port()} {train}'
+    out = subprocess.check_output([sys.executable, *command.split()])
+    assert json.loads(out)['test_accuracy'] > 0.82  # 0.78 without the graph

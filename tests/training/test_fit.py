@@ -173,6 +173,8 @@ def test_bad_data(name, change, message):
         {'weight_decay': -1},
         {'passes': 1},
         {'drop_node': 1},
+        {'lr': 1e30},
+        {'passes': 10**20},
     ],
 )
 def test_bad_settings(setting):

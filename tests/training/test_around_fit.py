@@ -1,0 +1,120 @@
+"""`fit` beside autocast, autograd and models that it did not expect."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_dagnn import DAGNN, GCN, GCNConv, TrainConfig, fit
+from pyg_dagnn.data import load_dataset
+from pyg_dagnn.training.classifier import Classifier, Schema
+from pyg_dagnn.training.presets import Recipe, preset
+from tests.oracle import communities
+
+SHORT = TrainConfig(epochs=3)
+
+
+def test_it_learns_under_autocast():
+    data, recipe = load_dataset('digits'), preset('digits').but(epochs=100)
+    model = recipe.build(64, 10)
+    with torch.autocast('cpu'):
+        result = fit(model, data, recipe.config)
+        right = model(data.x, data.edge_index).argmax(1) == data.y
+    assert result.test_accuracy > 0.82
+    assert right[data.test_mask].float().mean() == pytest.approx(result.test_accuracy)
+
+
+def test_autograd_notices_a_step():
+    model, saved = DAGNN(60, 16, 3), []
+
+    def on_epoch(_):
+        if saved:
+            with pytest.raises(RuntimeError, match='modified by an inplace'):
+                saved[-1].backward()
+        saved.append(model.lin2.weight.square().sum())
+
+    fit(model, communities(), SHORT, on_epoch=on_epoch)
+    assert len(saved) == 3
+
+
+def test_numpy_settings_save_and_load(tmp_path):
+    config = TrainConfig(lr=np.float64(0.01), epochs=np.int64(5))
+    recipe = Recipe(np.str_('gpr'), np.int32(8), np.float32(0.5), np.int64(2), config)
+    Classifier(recipe.build(60, 3), recipe, Schema.of(communities())).save(
+        tmp_path / 'm'
+    )
+    assert Classifier.load(tmp_path / 'm').recipe == recipe
+
+
+def test_predict_hands_a_device_no_float64():
+    recipe, data = Recipe('gcn'), communities()
+    data.x, data.edge_weight = data.x.double(), torch.ones(data.num_edges).double()
+    classifier, seen = Classifier(recipe.build(60, 3), recipe, Schema.of(data)), []
+    classifier.model.register_forward_pre_hook(lambda _, args: seen.extend(args))
+    classifier.predict(data)
+    assert [arg.dtype for arg in seen] == [torch.float32, torch.int64, torch.float32]
+
+
+class Renamed(GCNConv):
+    def forward(self, x, edge_index, w=None):
+        return super().forward(x, edge_index, w)
+
+
+def test_weights_that_are_not_used_get_a_warning():
+    data = communities()
+    data.weight = torch.rand(data.num_edges)
+    with pytest.warns(UserWarning, match='data.edge_weight = data.weight'):
+        fit(GCNConv(60, 3), data, SHORT)
+    data.edge_weight = data.weight
+    with pytest.warns(
+        UserWarning, match='Renamed.forward has no argument called edge_w'
+    ):
+        fit(Renamed(60, 3), data, SHORT)
+
+
+def test_a_compiled_model_gets_the_weights():
+    data, histories = communities(), []
+    data.edge_weight = torch.rand(data.num_edges)
+    for wrap in lambda m: m, lambda m: torch.compile(m, backend='eager'):
+        torch.manual_seed(0)
+        histories.append(fit(wrap(GCNConv(60, 3)), data, SHORT).history)
+    assert_close(*map(torch.tensor, histories))
+
+
+def test_a_setting_without_effect_gets_a_warning():
+    with pytest.warns(UserWarning, match='drop_node has no effect'):
+        fit(GCNConv(60, 3), communities(), TrainConfig(epochs=1, drop_node=0.5))
+
+
+def test_divergence_names_the_learning_rate():
+    with pytest.raises(ValueError, match=r'lr=1e\+08'):
+        fit(GCN(60, 8, 6, 3), communities(), TrainConfig(lr=1e8))
+
+
+class Counting(GCNConv):
+    def __init__(self):
+        super().__init__(60, 3)
+        self.register_buffer('steps', torch.zeros(()))
+
+    def forward(self, x, edge_index):
+        self.steps = self.steps + self.training
+        return super().forward(x, edge_index)
+
+
+def test_a_rebound_buffer_returns_to_the_best_epoch():
+    model, data = Counting(), communities()
+    data.y[data.val_mask] = (
+        data.y[data.val_mask] + 1
+    ) % 3  # so training makes it worse
+    result = fit(model, data, TrainConfig(epochs=9, early_stopping=0))
+    assert model.steps == result.best_epoch + 1 < 9
+
+
+@pytest.mark.parametrize('view', [torch.empty(60, 3).t(), torch.empty(3, 120)[:, ::2]])
+def test_weights_keep_their_memory_and_their_strides(view):
+    model, twin = GCNConv(60, 3), GCNConv(60, 3)
+    model.lin.weight.data = view.copy_(twin.lin.weight.data)
+    for one in model, twin:
+        fit(one, communities(), SHORT)
+    assert model.lin.weight.stride() == view.stride()
+    assert_close(view, twin.lin.weight.data)
