@@ -9,6 +9,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import networkx as nx
@@ -19,7 +20,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import degree, to_undirected
 
 from benchmarks import graphs
-from benchmarks.harness import Row, measure, publish, resident_mib, resume
+from benchmarks.harness import Row, measure, publish, race, resident_mib, resume
 from pyg_dagnn.data import read_graph, read_labels
 from pyg_dagnn.embedding import LINE, SDNE, DeepWalk, Node2Vec, Struc2Vec, score
 
@@ -140,12 +141,43 @@ def large(method: str, nodes: int) -> Row:
     }
 
 
+def extreme_bias(graph: str) -> Row:
+    """node2vec at the corners of p and q, as a multiple of its time at p = q = 1."""
+    if graph in FILES:
+        data = read_graph(Path(os.environ['PYG_DAGNN_DATA'], FILES[graph][0]))
+    else:
+        spokes = torch.stack([torch.zeros(20_000).long(), torch.arange(1, 20_001)])
+        data = Data(edge_index=to_undirected(spokes), num_nodes=20_001)
+    corners = [(1, 1), *product((0.01, 100), repeat=2)]
+    fits = {
+        f'p = {p}, q = {q}': partial(Node2Vec(p=p, q=q, walks_per_node=2).fit, data)
+        for p, q in corners
+    }
+    plain, *others = race(fits, rounds=3).items()
+    return {name: f'{ms / plain[1]:.2f}×' for name, ms in others}
+
+
+def sdne_growth(nodes: int) -> Row:
+    """An epoch on `nodes` nodes, against one on a tenth as many."""
+
+    def epoch(n: int) -> Callable[[], object]:
+        data = Data(edge_index=graphs.heavy_tailed(n, 10 * n), num_nodes=n)
+        return partial(SDNE(epochs=2).fit, data)
+
+    small, big = race({n: epoch(n) for n in (nodes // 10, nodes)}, rounds=3).values()
+    return {
+        'seconds an epoch': f'{big / 2000:.2f}',
+        'at a tenth of the size': f'{small / 2000:.2f}',
+        'ratio': f'{big / small:.1f}',
+    }
+
+
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--only', choices=['quality', 'large'])
+    parser.add_argument('--only', choices=['quality', 'growth', 'large'])
     only = parser.parse_args(arguments).only
     torch.set_num_threads(2)
-    if only != 'large':
+    if only in (None, 'quality'):
         peers = [name for name in PEERS if importlib.util.find_spec(name.split()[0])]
         plan = {
             'BlogCatalog': [BIASED, *peers, 'DeepWalk', 'LINE', 'SDNE'],
@@ -156,7 +188,12 @@ def main(arguments: list[str]) -> None:
             {'graph': g, 'method': m} for g, methods in plan.items() for m in methods
         ]
         publish('embeddings', resume('embeddings', jobs, quality))
-    if only != 'quality':
+    if only in (None, 'growth'):
+        jobs = [{'graph': name} for name in ('BlogCatalog', 'A star of 20,000')]
+        publish('embeddings-bias', resume('embeddings-bias', jobs, extreme_bias))
+        jobs = [{'nodes': 100_000}]
+        publish('embeddings-sdne', resume('embeddings-sdne', jobs, sdne_growth))
+    if only in (None, 'large'):
         jobs = [
             {'method': 'DeepWalk, 2 walks a node', 'nodes': 1_000_000},
             {'method': 'struc2vec', 'nodes': 100_000},
