@@ -86,7 +86,6 @@ class ShardTask(Task):
         return x
 
     def loss(self, logits: Tensor) -> Tensor:
-        logits = logits.index_select(0, self.train)
         return cross_entropy(logits, self.y_train, reduction='sum') / self.sizes[0]
 
     def backward(self, loss: Tensor) -> None:

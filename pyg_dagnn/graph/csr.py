@@ -99,10 +99,16 @@ class CSR:
         """The transpose, which is built once."""
         return self.derive(CSR._transpose)
 
+    def averaged(self) -> 'CSR':
+        """With each row divided by its number of entries."""
+        value = self.value / self.rowptr.diff()[self.row()]
+        return CSR(self.rowptr, self.col, value, self.shape[1])
+
     def derive(self, build: Callable[['CSR'], T]) -> T:
         """`build(self)`, computed once and kept with the matrix."""
         if build not in self._derived:
-            self._derived[build] = build(self)
+            with torch.inference_mode(False):  # a later training step may save it
+                self._derived[build] = build(self)
         return self._derived[build]
 
     def _transpose(self) -> 'CSR':

@@ -38,6 +38,19 @@ class Graph:
         """A matrix for the operators, in float32 at least."""
         return self._once(Graph._matrix, _wide(dtype), device)
 
+    def learned(
+        self, dtype: torch.dtype, device: torch.device, mean: bool
+    ) -> tuple[CSR, Edges]:
+        """For weights that need gradients: a constant matrix, and its edges."""
+        if (key := ('learned', dtype, device, mean)) not in self._results:
+            edges = self.edges(_wide(dtype), device)
+            source, target, weight, _, size, _ = edges
+            if mean and weight is not None:
+                count = torch.bincount(target, minlength=size)
+                edges = edges.holding(source, target, weight / count[target])
+            self._results[key] = matrix_of(edges, _wide(dtype)), edges
+        return self._results[key]
+
     def dropped(self, p: float, dtype: torch.dtype) -> 'Graph':
         """The normalised graph after dropout on its weights."""
         edges = self.edges(dtype, self.given.source.device)

@@ -1,4 +1,4 @@
-"""Counting sorts that build CSR arrays on the CPU. Indices are already checked."""
+"""Sorts and searches that build CSR arrays on the CPU. Indices are already checked."""
 
 import math
 
@@ -90,3 +90,51 @@ def transpose(
             cursor[cols[e]] = at + 1
             t_cols[at] = i
             t_values[at] = values[e]
+
+
+@kernel
+def search(
+    rowptr: Array,
+    col: Array,
+    wanted: Array,
+    nodes: Array,
+    place: Array,
+    reach: Array,
+    new_rowptr: Array,
+) -> None:
+    """Breadth first from `wanted`: node i moves to place[i], which starts at -1."""
+    count = done = 0
+    for i in wanted:
+        if place[i] < 0:
+            nodes[count], place[i] = i, count
+            count += 1
+    reach[0] = count
+    for steps in range(1, reach.size):
+        for n in range(done, reach[steps - 1]):
+            start, stop = rowptr[nodes[n]], rowptr[nodes[n] + 1]
+            new_rowptr[n + 1] = new_rowptr[n] + stop - start
+            for e in range(start, stop):
+                if place[col[e]] < 0:
+                    nodes[count], place[col[e]] = col[e], count
+                    count += 1
+        done, reach[steps] = reach[steps - 1], count
+    for n in range(done, count):
+        new_rowptr[n + 1] = new_rowptr[n]
+
+
+@kernel
+def renumber(
+    rowptr: Array,
+    col: Array,
+    value: Array,
+    nodes: Array,
+    place: Array,
+    new_rowptr: Array,
+    new_col: Array,
+    new_value: Array,
+) -> None:
+    """Copy the rows that `search` made room for."""
+    for n in range(nodes.size):
+        shift = rowptr[nodes[n]] - new_rowptr[n]
+        for e in range(new_rowptr[n], new_rowptr[n + 1]):
+            new_col[e], new_value[e] = place[col[e + shift]], value[e + shift]

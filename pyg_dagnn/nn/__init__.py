@@ -2,6 +2,7 @@
 
 from pyg_dagnn.nn.appnp import APPNP
 from pyg_dagnn.nn.dagnn_prop import DAGNNProp
+from pyg_dagnn.nn.dropout_linear import DropoutLinear
 from pyg_dagnn.nn.gcn_conv import GCNConv
 from pyg_dagnn.nn.gpr_prop import GPRProp
 from pyg_dagnn.nn.label_prop import LabelPropagation
@@ -17,6 +18,7 @@ __all__ = [
     'DAGNN',
     'GCN',
     'DAGNNProp',
+    'DropoutLinear',
     'GCNConv',
     'GPRProp',
     'LGConv',

@@ -25,7 +25,8 @@ class APPNP(Propagation):
         cached, add_self_loops, normalize, **kwargs: As in :class:`Propagation`.
 
     Shapes:
-        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E] -> [*, N, C]
+        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [*, N, C], or the rows `index`: a mask or node numbers
     """
 
     _promotes = True
@@ -49,16 +50,20 @@ class APPNP(Propagation):
         self.add_self_loops = add_self_loops  # as in PyG, only where it normalises
 
     def forward(
-        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+        self,
+        x: Tensor,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        index: OptTensor = None,
     ) -> Tensor:
         A, p = self.prepare(x, edge_index, edge_weight), self.dropout * self.training
         if A.is_linear and not p:
-            return A.series(x, pagerank(self.alpha, self.K))
+            return A.series(x, pagerank(self.alpha, self.K), index)
 
         out = x = dense(x)
         for _ in range(self.K):
             out = (1 - self.alpha) * (A.dropout(p) if p else A)(out) + self.alpha * x
-        return out
+        return A.rows(out, index)
 
     def _between_hops(self) -> Optional[str]:
         return 'each hop drops other edges' if self.dropout * self.training else None

@@ -20,7 +20,7 @@ class DAGNNProp(Propagation):
         \sigma(\mathbf{H}_k \mathbf{s} + b) \odot \mathbf{H}_k
 
     Each hop is that of :class:`GCNConv`. Every node has its own gate for every hop,
-    and so learns how far to look. Training keeps K arrays the size of `x`.
+    and so learns how far to look. Training keeps K arrays the size of the result.
 
     Args:
         channels: Features of each node, or -1 to learn it from the first call.
@@ -36,7 +36,7 @@ class DAGNNProp(Propagation):
 
     Shapes:
         x [*, N, channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, channels]
+        -> [*, N, channels], or the rows `index`: a mask or node numbers
     """
 
     def __init__(
@@ -63,10 +63,14 @@ class DAGNNProp(Propagation):
         self.proj.reset_parameters()
 
     def forward(
-        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+        self,
+        x: Tensor,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        index: OptTensor = None,
     ) -> Tensor:
         A = self.prepare(x, edge_index, edge_weight)
-        return A.gated(x, self.proj, self.K, self.recompute)
+        return A.gated(x, self.proj, self.K, self.recompute, index)
 
     def hop_weights(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None

@@ -39,9 +39,11 @@ def check_features(x: Any, node_dim: int, layer: str) -> None:
 
 def check_input(x: Tensor, lin: Any, any_type: bool = False) -> None:
     """Whether x fits a linear layer. A lazy or a custom one speaks for itself."""
-    if not is_plain_linear(lin):
-        return
-    weight = lin.weight
+    if is_plain_linear(lin):
+        check_weight(x, lin.weight, any_type)
+
+
+def check_weight(x: Tensor, weight: Tensor, any_type: bool = False) -> None:
     if x.dtype != weight.dtype and not (
         any_type or torch.is_autocast_enabled(x.device.type)
     ):

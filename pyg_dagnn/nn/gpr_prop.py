@@ -26,7 +26,8 @@ class GPRProp(Propagation):
         cached, **kwargs: As in :class:`Propagation`.
 
     Shapes:
-        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E] -> [*, N, C]
+        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [*, N, C], or the rows `index`: a mask or node numbers
     """
 
     def __init__(
@@ -48,9 +49,14 @@ class GPRProp(Propagation):
             self.coefficients.copy_(start)
 
     def forward(
-        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+        self,
+        x: Tensor,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        index: OptTensor = None,
     ) -> Tensor:
-        return self.prepare(x, edge_index, edge_weight).series(x, self.coefficients)
+        A = self.prepare(x, edge_index, edge_weight)
+        return A.series(x, self.coefficients, index)
 
     def __repr__(self) -> str:
         return f'{type(self).__name__}(K={self.K}, alpha={self.alpha})'

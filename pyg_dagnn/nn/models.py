@@ -42,9 +42,15 @@ class Decoupled(Module):
         self.prop.reset_parameters()
 
     def forward(
-        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
+        self,
+        x: Tensor,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        index: OptTensor = None,
     ) -> Tensor:
-        return self.prop(self.transform(x), edge_index, edge_weight)
+        if index is None:  # `prop` may have been replaced by a layer that takes none
+            return self.prop(self.transform(x), edge_index, edge_weight)
+        return self.prop(self.transform(x), edge_index, edge_weight, index)
 
     def transform(self, x: Tensor) -> Tensor:
         """The MLP alone: each node's logits before it hears from its neighbours."""
@@ -79,7 +85,8 @@ class DAGNN(Decoupled):
         **kwargs: Arguments of :class:`DAGNNProp`, such as `bias` or `recompute`.
 
     Shapes:
-        x [N, in_channels], dense or torch.sparse -> logits [N, out_channels]
+        x [N, in_channels], dense or torch.sparse -> logits [N, out_channels], or the
+        rows `index`: a mask or node numbers
     """
 
     def __init__(

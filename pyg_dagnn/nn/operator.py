@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.typing import OptTensor
 
 from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR, Graph
-from pyg_dagnn.graph.edges import EDGE_INDEX, to_sparse
+from pyg_dagnn.graph.edges import EDGE_INDEX, needs_gradient, to_sparse
+from pyg_dagnn.graph.near import select
 from pyg_dagnn.nn import routing
 from pyg_dagnn.nn.features import check_input, dense
+from pyg_dagnn.ops.hops import as_channels
 
 Coefficients = Sequence[Any] | Tensor
 
@@ -43,23 +47,36 @@ class Operator:
         for _ in range(hop_count(K)):
             yield (x := self(x))
 
-    def series(self, x: Tensor, coefficients: Coefficients) -> Tensor:
-        """The sum over k of coefficients[k] Â^k x."""
+    def series(
+        self, x: Tensor, coefficients: Coefficients, index: OptTensor = None
+    ) -> Tensor:
+        """The sum over k of coefficients[k] Â^k x, or its rows `index`."""
         if len(coefficients) == 0:
             raise ValueError('A series needs K + 1 coefficients, got none.')
         out = torch.zeros_like(self._widened(x))
         for k, hop in enumerate(self.hops(x, len(coefficients) - 1)):
             if isinstance(c := coefficients[k], Tensor) or c != 0:
                 out = out + c * hop
-        return out
+        return self.rows(out, index)
 
-    def gated(self, x: Tensor, proj: Any, K: int, recompute: bool = False) -> Tensor:
+    def gated(
+        self,
+        x: Tensor,
+        proj: Any,
+        K: int,
+        recompute: bool = False,
+        index: OptTensor = None,
+    ) -> Tensor:
         """The sum over k = 0..K of sigmoid(proj(H_k)) H_k, where H_k = Â^k x."""
         check_input(x, proj)
         out = torch.zeros_like(self._widened(x))
         for hop in self.hops(x, K):
             out = out + proj(hop).sigmoid() * hop
-        return out
+        return self.rows(out, index)
+
+    def rows(self, x: Tensor, index: OptTensor) -> Tensor:
+        """x[index] along the nodes, or all of x if `index` is None."""
+        return select(x, index, self.layer.node_dim)
 
     def dropout(self, p: float) -> 'Operator':
         """Â with each entry dropped with probability p, and the rest rescaled."""
@@ -88,25 +105,45 @@ class Operator:
 class Kernels(Operator):
     """Hops on the kernels, which make each loop above one operator where they may."""
 
-    def series(self, x: Tensor, coefficients: Coefficients) -> Tensor:
-        if not self.is_linear or (c := _as_vector(coefficients)) is None:
-            return super().series(x, coefficients)
+    def series(
+        self, x: Tensor, coefficients: Coefficients, index: OptTensor = None
+    ) -> Tensor:
+        if not self.is_linear or (c := _as_vector(coefficients)) is None or not len(c):
+            return super().series(x, coefficients, index)
         x = self._widened(x)
-        return ops.series(self._matrix(x), x, c, self.layer.node_dim)
+        if index is not None and ops.can_take_rows(x, index):
+            return ops.series_rows(self._matrix(x), x, c, index)
+        return self.rows(ops.series(self._matrix(x), x, c, self.layer.node_dim), index)
 
-    def gated(self, x: Tensor, proj: Any, K: int, recompute: bool = False) -> Tensor:
+    def gated(
+        self,
+        x: Tensor,
+        proj: Any,
+        K: int,
+        recompute: bool = False,
+        index: OptTensor = None,
+    ) -> Tensor:
         if not self.is_linear or routing.unfusable_gate(proj):
-            return super().gated(x, proj, K)
+            return super().gated(x, proj, K, index=index)
         check_input(x, proj, any_type=True)  # the kernels convert the gate
         x = self._widened(x)
-        args = (proj.weight, proj.bias, hop_count(K), recompute, self.layer.node_dim)
-        return ops.gated_hops(self._matrix(x), x, *args)
+        args = (self._matrix(x), x, proj.weight, proj.bias, hop_count(K), recompute)
+        if index is not None and ops.can_take_rows(x, index):
+            return ops.gated_rows(*args, index)
+        return self.rows(ops.gated_hops(*args, self.layer.node_dim), index)
 
     def _hop(self, x: Tensor) -> Tensor:
-        return self.layer.update(self.layer.message_and_aggregate(self._matrix(x), x))
+        if not needs_gradient(self.graph.given.weight):
+            return self.layer.update(
+                self.layer.message_and_aggregate(self._matrix(x), x)
+            )
+        matrix, edges = self.graph.learned(x.dtype, x.device, self.layer.aggr == 'mean')
+        multiply = partial(ops.weighted_hop, matrix, edges)
+        return self.layer.update(as_channels(multiply, x, self.layer.node_dim))
 
     def _matrix(self, x: Tensor) -> CSR:
-        return self.graph.matrix(x.dtype, x.device)
+        matrix = self.graph.matrix(x.dtype, x.device)
+        return matrix.derive(CSR.averaged) if self.layer.aggr == 'mean' else matrix
 
 
 class Part:

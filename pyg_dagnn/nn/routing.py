@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import Linear
-from torch_geometric.nn.aggr import SumAggregation
+from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 
 from pyg_dagnn.graph.edges import EDGE_INDEX, form_of, needs_gradient, weight_of
+from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops.backend import needs_plain_torch
 from pyg_dagnn.ops.product import SUMS
 
@@ -41,7 +42,8 @@ def route_of_hop(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
     sparse = form_of(adj) != EDGE_INDEX
     if reason := sparse and _calls_for_product(layer):
         return Route(PRODUCT, reason)
-    if reason := _needs_messages(layer, x, weight_of(adj, edge_weight)):
+    weight = weight_of(adj, edge_weight)
+    if reason := _needs_messages(layer, x, weight):
         return Route(HOOKS, reason)
     if reason := needs_propagate(layer):
         # As in PyG, `propagate` sends an edge_index through `message`.
@@ -50,6 +52,8 @@ def route_of_hop(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
         return Route(HOOKS, 'on a GPU, one hop on a small graph is faster unsorted')
     if layer._overrides('update'):
         return Route(PRODUCT, 'update is overridden')
+    if needs_gradient(weight):
+        return Route(PRODUCT, 'the edge weights need gradients')
     return Route(FUSED, 'nothing needs the individual hops')
 
 
@@ -57,7 +61,7 @@ def needs_propagate(layer: Any) -> str | None:
     """Why a hop has to go through `propagate`, with an adjacency in PyG's form."""
     if layer._fused_user_args != ['x'] or layer.inspector.get_param_dict('update'):
         return 'a step takes arguments that propagate collects'
-    if layer.aggr not in SUMS or not acts_as(layer.aggr_module, SumAggregation):
+    if _reduction(layer) != ('sum' if layer.aggr in SUMS else layer.aggr):
         return 'aggr is not a plain sum'
     return _watched(layer, 'propagate') or _watched(layer, 'message_and_aggregate')
 
@@ -78,7 +82,9 @@ def _calls_for_product(layer: Any) -> str | None:
     """Why a sparse input takes `message_and_aggregate` at any price, as in PyG."""
     if layer.explain or not layer.fuse or has_own_messages(layer):
         return None
-    if (layer.aggr in SUMS) != isinstance(layer.aggr_module, SumAggregation):
+    if (layer.aggr in SUMS) != isinstance(layer.aggr_module, SumAggregation) or (
+        layer.aggr == 'mean'
+    ) != isinstance(layer.aggr_module, MeanAggregation):
         return 'aggr and aggr_module disagree, and a sparse input follows aggr'
     return _watched(layer, 'message_and_aggregate')
 
@@ -88,15 +94,23 @@ def _needs_messages(layer: Any, x: Tensor, weight: Any) -> str | None:
         return reason
     if layer.explain:
         return 'an explainer masks the messages'
-    if not acts_as(layer.aggr_module, SumAggregation):
+    if _reduction(layer) is None:
         return 'aggr is not a plain sum'
     if not layer.fuse:
         return 'fuse is False'
     if layer.decomposed_layers > 1:
         return 'decomposed_layers is above 1'
-    if needs_gradient(weight):
+    if needs_gradient(weight) and (is_compiling() or needs_propagate(layer)):
         return 'the edge weights need gradients'
     return needs_plain_torch(x)
+
+
+def _reduction(layer: Any) -> str | None:
+    """What `aggregate` computes, if the kernels can. A mean is a scaling of rows."""
+    if acts_as(layer.aggr_module, SumAggregation):
+        return 'sum'
+    mean = acts_as(layer.aggr_module, MeanAggregation) and not is_compiling()
+    return 'mean' if mean else None
 
 
 def _repays_sorting(layer: Any, edge_index: Tensor) -> bool:

@@ -4,6 +4,7 @@ TorchScript cannot compile an operator that calls back into its layer, so a clas
 gets its loop from here when it is first scripted. Eager calls keep the equation.
 """
 
+import inspect
 from typing import Any, NamedTuple
 
 import torch
@@ -88,8 +89,11 @@ class Scriptable:
         cls._scripted_propagate = jit.export(cls.propagate)
         cls.__overloads__ = {'propagate': ['_scripted_propagate']}
         del cls.propagate, cls._orig_propagate, cls._jinja_propagate
-        if owner.forward is not forward:
-            owner._equation, owner.forward = owner.forward, forward
+        if '_equation' not in vars(owner):
+            indexed = 'index' in inspect.signature(owner.forward).parameters
+            owner._equation = owner.forward
+            owner.forward = indexed_forward if indexed else forward
+            owner.forward.__name__ = 'forward'
             owner._loop = LOOPS[owner.__module__]
             owner._loop.__name__ = (
                 '_loop'  # the name that TorchScript compiles it under
@@ -101,6 +105,19 @@ def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> 
     if not jit.is_scripting():
         return self._equation(x, edge_index, edge_weight)
     return self._loop(x, self._adjacency(x, edge_index, edge_weight))
+
+
+def indexed_forward(
+    self,
+    x: Tensor,
+    edge_index: Adj,
+    edge_weight: OptTensor = None,
+    index: OptTensor = None,
+) -> Tensor:
+    if not jit.is_scripting():
+        return self._equation(x, edge_index, edge_weight, index)
+    out, dim = self._loop(x, self._adjacency(x, edge_index, edge_weight)), self.node_dim
+    return out if index is None else out.movedim(dim, 0)[index].movedim(0, dim)
 
 
 def gcn_conv(self, x: Tensor, A: Normalized) -> Tensor:

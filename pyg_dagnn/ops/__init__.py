@@ -1,13 +1,20 @@
 """Differentiable operators on tensors and constant sparse matrices."""
 
-from pyg_dagnn.ops.dropout import dropout, sparse_linear
+from pyg_dagnn.ops.dropout import dropout
 from pyg_dagnn.ops.hops import gated_hops, hop
+from pyg_dagnn.ops.linear import sparse_linear
 from pyg_dagnn.ops.mlp import sparse_mlp
 from pyg_dagnn.ops.product import sparse_product
+from pyg_dagnn.ops.rows import can_take_rows, gated_rows, series_rows
 from pyg_dagnn.ops.series import series
+from pyg_dagnn.ops.weighted import weighted_hop
 
 __all__ = [
+    'can_take_rows',
     'dropout',
+    'gated_rows',
+    'series_rows',
+    'weighted_hop',
     'gated_hops',
     'hop',
     'series',

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
@@ -45,6 +46,7 @@ class Constant:
 
 
 _CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
+_PATTERNS = WeakIdKeyDictionary()  # an entry lives as long as its sparse tensor
 
 
 def nonzeros(x: Tensor, weight: Tensor) -> CSR | None:
@@ -62,7 +64,20 @@ def nonzeros(x: Tensor, weight: Tensor) -> CSR | None:
 
 
 def _as_matrix(x: Tensor) -> CSR:
-    return CSR.from_tensor(x, torch.promote_types(x.dtype, torch.float32))
+    """Where the entries are is found once for each tensor. Values are read anew."""
+    dtype, coo = (
+        torch.promote_types(x.dtype, torch.float32),
+        x.layout == torch.sparse_coo,
+    )
+    in_order = x.is_coalesced() if coo else x.layout == torch.sparse_csr
+    if not in_order or x.is_inference():
+        return CSR.from_tensor(x, dtype)
+    version, rowptr, col = _PATTERNS.get(x, (None, None, None))
+    if version != x._version:
+        with torch.inference_mode(False):
+            matrix = CSR.from_tensor(x, dtype)
+        _, rowptr, col = _PATTERNS[x] = (x._version, matrix.rowptr, matrix.col)
+    return CSR(rowptr, col, x.values().to(dtype).contiguous(), x.size(1))
 
 
 def _version(x: Tensor) -> int:

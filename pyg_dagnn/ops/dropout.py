@@ -1,20 +1,17 @@
-"""Dropout on dense and on sparse features, and the linear layer that follows it."""
+"""Dropout on dense and on sparse features."""
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.jit.buffers import empty, tensor
+from pyg_dagnn.jit.buffers import empty
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
-from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import backend_for, is_watched, needs_plain_torch
+from pyg_dagnn.ops.backend import is_watched, needs_plain_torch
 from pyg_dagnn.ops.cpu import dropout_kernels as kernels
-from pyg_dagnn.ops.hops import hop
 
 
 def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) -> Tensor:
@@ -32,19 +29,6 @@ def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) ->
         return torch.nn.functional.dropout(x.relu() if relu else x, p, p > 0)
     seed = draw_seed() if seed is None else seed
     return _Dropout.apply(x, x.detach() if relu else None, p, seed)
-
-
-def sparse_linear(
-    x: CSR, weight: Tensor, bias: Tensor | None, p: float, seed: int | None = None
-) -> Tensor:
-    """dropout(x) W^T + b for constant sparse x, in time linear in its non-zeros.
-
-    A dropped zero is still zero, so this has the distribution of dense dropout.
-    """
-    if p:
-        x = _drop_entries(x, p, draw_seed() if seed is None else seed)
-    out = hop(x, weight.t())
-    return out if bias is None else out.add_(bias)
 
 
 def draw_seed() -> int:
@@ -81,18 +65,11 @@ def _masked(x: Tensor, sign: Tensor | None, p: float, seed: int) -> Tensor:
     return x * (keep if sign is None else keep & ~(sign <= 0)) * (1 / (1 - p))
 
 
-def _drop_entries(x: CSR, p: float, seed: int) -> CSR:
-    cut, size = int(p * 2**32), x.col.size(0)
-    if backend_for(x.value[:, None]) is not cpu or is_compiling():
-        keep = _random_bits(seed, torch.arange(size, device=x.col.device)) >= cut
-        return CSR(x.rowptr, x.col, x.value * keep * (1 / (1 - p)), x.shape[1])
-    old = [part.numpy() for part in (x.rowptr, x.col, x.value)]
-    rowptr, col, value = (np.empty_like(array) for array in old)
-    scale = value.dtype.type(1 / (1 - p))
-    kept = kernels.sparse(
-        *old, seed, cut, scale, np.empty(size, np.uint8), rowptr, col, value
-    )
-    return CSR(tensor(rowptr), tensor(col[:kept]), tensor(value[:kept]), x.shape[1])
+def drop_entries(x: CSR, p: float, seed: int) -> CSR:
+    """The choices that the kernels make for a sparse matrix, in plain torch."""
+    index = torch.arange(x.col.size(0), device=x.col.device)
+    keep = _random_bits(seed, index) >= int(p * 2**32)
+    return CSR(x.rowptr, x.col, x.value * keep * (1 / (1 - p)), x.shape[1])
 
 
 def _random_bits(seed: int, index: Tensor) -> Tensor:

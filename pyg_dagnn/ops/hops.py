@@ -66,6 +66,8 @@ def as_channels(
     multiply: Callable[[Tensor], Tensor], x: Tensor, node_dim: int
 ) -> Tensor:
     """Graphs in a batch share the matrix, so to a product they are just channels."""
+    if x.dim() == 2:
+        return multiply(x)
     x = x.movedim(node_dim, 0)
     out = multiply(x.flatten(1)).unflatten(1, x.shape[1:])
     return out.movedim(0, node_dim).contiguous()
@@ -107,7 +109,7 @@ class _GatedHops(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, s, b, hops, gates = ctx.saved_tensors
         if torch.is_grad_enabled() or is_watched(grad):
-            unfused = partial(_hop_by_hop, ctx.matrix, len(gates) - 1)
+            unfused = partial(gated_hop_by_hop, ctx.matrix, len(gates) - 1)
             grads = traced_gradients(unfused, (x, s, b), grad)
         else:
             args = (ctx.matrix, x, s.reshape(-1), hops, gates, grad)
@@ -117,7 +119,7 @@ class _GatedHops(torch.autograd.Function):
         return None, grad_x, grad_s, grad_b, None, None, None
 
 
-def _hop_by_hop(matrix: CSR, K: int, x: Tensor, s: Tensor, b: Tensor) -> Tensor:
+def gated_hop_by_hop(matrix: CSR, K: int, x: Tensor, s: Tensor, b: Tensor) -> Tensor:
     out = torch.zeros_like(x)
     for k in range(K + 1):
         x = hop(matrix, x) if k else x

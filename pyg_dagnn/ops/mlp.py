@@ -14,7 +14,13 @@ from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops import cpu
 from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
 from pyg_dagnn.ops.cpu import mlp_kernels as kernels
-from pyg_dagnn.ops.dropout import draw_seed, dropout, sparse_linear
+from pyg_dagnn.ops.dropout import draw_seed, dropout
+from pyg_dagnn.ops.linear import (
+    by_feature,
+    features,
+    like_weight,
+    sparse_linear,
+)
 
 Seeds = tuple[int, int]
 
@@ -64,21 +70,13 @@ class _Call:
     def __init__(
         self, x: CSR, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, training: bool
     ) -> None:
-        rowptr, col, value = x.derive(_arrays)
-        rows, hidden = x.shape[0], w1.size(0)
-        kept = np.empty(col.size if training else 0, np.int32)
-        stop = np.empty(rows if training else 0, np.int64)
-        self.X = kernels.Features(rowptr, col, value, kept, stop)
-        self.out = np.empty((rows, w2.size(0)), value.dtype)
-        self.threads = thread_count((col.size + rows) * hidden)
+        self.X, (rows, hidden) = features(x, training), (x.shape[0], w1.size(0))
+        self.out = np.empty((rows, w2.size(0)), self.X.value.dtype)
+        self.threads = thread_count((self.X.col.size + rows) * hidden)
         self.blocks = -(-rows // kernels.BLOCK_ROWS)
-        self.lanes = tiling(hidden, value.itemsize)[1]
-        weights = (view(w1.t()), view(b1)[None], view(w2), view(b2))
+        self.lanes = tiling(hidden, self.out.itemsize)[1]
+        weights = (by_feature(w1, hidden), view(b1)[None], view(w2), view(b2))
         self.args = (self.threads, self.blocks, self.X, *weights, self.out, self.lanes)
-
-
-def _arrays(x: CSR) -> tuple[Any, ...]:
-    return x.rowptr.numpy(), x.col.numpy(), x.value.numpy()
 
 
 class _MLP(torch.autograd.Function):
@@ -114,5 +112,5 @@ class _MLP(torch.autograd.Function):
         args = (view(grad), view(hidden), view(w2), scale, grad_hidden, sums, grad_w1)
         kernels.backward(threads, X, *args, lanes)
         total = sums.sum(0)
-        grads = map(tensor, (grad_w1.T, total[-1], total[:-1]))
+        grads = (like_weight(grad_w1, w1), tensor(total[-1]), tensor(total[:-1]))
         return None, None, None, *grads, grad.sum(0)

@@ -46,15 +46,21 @@ class _Series(torch.autograd.Function):
         x, c = ctx.saved_tensors
         if x is None:  # constant coefficients: the same series of the transpose
             if is_watched(grad):
-                return None, _hop_by_hop(ctx.matrix, grad, c, transpose=True), None
+                return (
+                    None,
+                    series_hop_by_hop(ctx.matrix, grad, c, transpose=True),
+                    None,
+                )
             return None, _Series.apply(ctx.matrix.t(), grad, c), None
         if torch.is_grad_enabled() or is_watched(grad):
-            unfused = partial(_hop_by_hop, ctx.matrix)
+            unfused = partial(series_hop_by_hop, ctx.matrix)
             return None, *traced_gradients(unfused, (x, c), grad)
         return None, *backend_for(x).series_backward(ctx.matrix.t(), x, c, grad)
 
 
-def _hop_by_hop(matrix: CSR, x: Tensor, c: Tensor, transpose: bool = False) -> Tensor:
+def series_hop_by_hop(
+    matrix: CSR, x: Tensor, c: Tensor, transpose: bool = False
+) -> Tensor:
     out = c[-1] * x
     for k in reversed(range(len(c) - 1)):
         out = hop(matrix, out, transpose) + c[k] * x

@@ -16,7 +16,9 @@ def consistent_loss(task: Task, config: TrainConfig, weight: Tensor) -> Tensor:
         task.logits(drop_rows(task, config.drop_node) if config.drop_node else None)
         for _ in range(config.passes)
     ]
-    supervised = torch.stack([task.loss(logits) for logits in passes]).mean()
+    supervised = torch.stack(
+        [task.loss(logits.index_select(0, task.train)) for logits in passes]
+    ).mean()
     share = len(passes[0]) / task.sizes[-1]  # of the nodes, in this process
     return supervised + weight * share * disagreement(passes, config.temperature)
 

@@ -41,7 +41,7 @@ class Step:
             if self.config.consistency:
                 loss = consistent_loss(task, self.config, self.weight)
             else:
-                loss = task.loss(task.logits())
+                loss = task.loss(task.logits_of(task.train))
         task.backward(loss)
         self.optimizer.step()
         for parameter in self.parameters:

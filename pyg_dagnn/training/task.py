@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
 from pyg_dagnn.graph.edges import warn_of_other_weights
-from pyg_dagnn.nn import GCN, Propagation
+from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
 from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.nn.routing import is_hooked, own_methods
 from pyg_dagnn.ops.constant import Constant
@@ -36,6 +36,10 @@ class Task:
             if size == 0:
                 raise ValueError(f'data.{name} selects no nodes.')
         self._bind_arguments()
+        self._modules = list(model.modules())
+        prop = model.prop if isinstance(model, Decoupled) else model
+        indexed = isinstance(prop, (APPNP, DAGNNProp, GPRProp))
+        self._takes_index = indexed and self.train.is_cpu and runs_library_code(model)
 
         model.eval()
         self.constant = Constant(self.x)
@@ -72,14 +76,20 @@ class Task:
             return self.model(data)
         return self.model(self.x if x is None else x, *self.args, **self.kwargs)
 
+    def logits_of(self, nodes: Tensor) -> Tensor:
+        """Those rows alone. A hook or a `forward` of the user's sees every row."""
+        if self._takes_index and not any(map(is_hooked, self._modules)):
+            return self.model(self.x, *self.args, **self.kwargs, index=nodes)
+        return self.logits().index_select(0, nodes)
+
     def loss(self, logits: Tensor) -> Tensor:
-        # Log-probabilities are valid logits, so models may return either.
-        return cross_entropy(logits.index_select(0, self.train), self.y_train)
+        """From the training nodes' logits, or their log-probabilities."""
+        return cross_entropy(logits, self.y_train)
 
     @torch.no_grad()
     def evaluate(self) -> Tensor:
         """The summed validation loss, then right answers in validation and in test."""
-        logits, count = self.logits().index_select(0, self.scored), len(self.val)
+        logits, count = self.logits_of(self.scored), len(self.val)
         loss = cross_entropy(
             logits[:count].float(), self.y_scored[:count], reduction='sum'
         )

@@ -78,6 +78,7 @@ def test_filled_without_gradients_then_trained(cls, mode, fuse_first, fuse_then,
 @pytest.mark.parametrize('form', FORMS)
 @pytest.mark.parametrize('cached', [False, True])
 def test_learnable_weights_over_two_steps(cls, form, cached, x):
+    route = 'message_and_aggregate'
     layer, (index, raw) = build(cls, cached=cached), random_graph()
     raw.requires_grad_()
     for _ in range(2):
@@ -85,7 +86,7 @@ def test_learnable_weights_over_two_steps(cls, form, cached, x):
             got = layer(x, *in_form(form, index, raw.exp(), 9))
             assert_close(got, dense_layer(layer, x, index, raw.exp(), form))
         adj = in_form(form, index, raw.exp(), 9)
-        assert layer.route(x, *adj) == ('hooks', 'the edge weights need gradients')
+        assert layer.route(x, *adj) == (route, 'the edge weights need gradients')
         assert_same(
             layer(x, *adj), dense_layer(layer, x, index, raw.exp(), form), [raw, x]
         )
@@ -96,3 +97,18 @@ def test_a_node_with_no_edges_gives_the_weights_no_nan(cls, x):
     layer, (index, weight) = build(cls, add_self_loops=False), random_graph(9, 4)
     weight.requires_grad_()
     assert_same(layer(x, index, weight), dense_layer(layer, x, index, weight), [weight])
+
+
+@pytest.mark.parametrize('aggr', ['add', 'mean'])
+def test_derivatives_of_learnable_weights_on_the_kernels(kind, aggr, x):
+    layer, (index, weight) = build(kind, K=2, aggr=aggr), random_graph(9, 14)
+    inputs = [x, weight.requires_grad_()]
+    assert layer.route(x, index, weight).name == 'message_and_aggregate'
+
+    def call(x, weight):
+        return layer(x, index, weight)
+
+    assert torch.autograd.gradcheck(call, inputs, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
+    got, layer.fuse = call(torch.stack([x, -x]), weight), False
+    assert_same(got, call(torch.stack([x, -x]), weight), inputs)

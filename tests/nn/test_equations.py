@@ -172,7 +172,12 @@ def test_hop_weights_are_the_gates():
 
 
 @pytest.mark.parametrize('portable', '01')
-def test_no_fused_route_builds_a_row_for_each_edge(cls, portable, monkeypatch):
+@pytest.mark.parametrize(
+    'aggr, learned', [('add', False), ('mean', False), ('add', True)]
+)
+def test_no_fused_route_builds_a_row_for_each_edge(
+    cls, aggr, learned, portable, monkeypatch
+):
     class Largest(TorchDispatchMode):
         size = 0
 
@@ -182,7 +187,8 @@ def test_no_fused_route_builds_a_row_for_each_edge(cls, portable, monkeypatch):
             return out
 
     monkeypatch.setenv('PYG_DAGNN_PORTABLE', portable)
-    layer, adj = build(cls, 7), random_graph(30, 800)
+    layer, adj = build(cls, 7, aggr=aggr), random_graph(30, 800)
+    adj[1].requires_grad_(learned)
     with Largest() as largest:
         layer(features(30, 7), *adj).sum().backward()
     assert 0 < largest.size < 800 * 7
@@ -226,7 +232,12 @@ def test_settings_changed_after_construction(cls, name, value):
 
 @pytest.mark.parametrize('form', ['edge_index', 'csr'])
 @pytest.mark.parametrize(
-    'name, value', [('aggr', 'mean'), ('aggr_module', pyg.MaxAggregation())]
+    'name, value',
+    [
+        ('aggr', 'mean'),
+        ('aggr_module', pyg.MaxAggregation()),
+        ('aggr_module', pyg.MeanAggregation()),
+    ],
 )
 def test_aggregation_changed_after_construction_acts_as_in_pyg(form, name, value):
     ours, theirs = build(GCNConv), build(pyg.GCNConv)

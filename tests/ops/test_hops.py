@@ -7,9 +7,11 @@ from torch.testing import assert_close
 
 from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR
+from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.ops import cpu, portable
 from pyg_dagnn.ops.backend import backend_for
 from pyg_dagnn.ops.cpu.hops import _Sweep
+from pyg_dagnn.ops.cpu.padding import resized
 from tests.oracle import assert_same, dense_gated, dense_series, needs_gpu
 
 BACKENDS = [
@@ -202,6 +204,16 @@ def test_what_is_kept_for_each_hop(recompute, per_hop):
         return sum(t.numel() for t in out.grad_fn.saved_tensors if t is not None)
 
     assert kept(11) - kept(10) == 100 * per_hop
+
+
+@pytest.mark.parametrize('channels', [1, 3, 5, 8, 65, 130])
+def test_padding_and_trimming_keep_a_nan_in_its_own_cell(channels):
+    x = np.random.default_rng(0).random((600, channels), np.float32)
+    x[::7, 0] = np.nan
+    width, lanes = tiling(channels, 4)
+    wide = resized(x, width, 2, lanes)
+    np.testing.assert_array_equal(wide, np.pad(x, ((0, 0), (0, width - channels))))
+    np.testing.assert_array_equal(resized(wide, channels, 2, lanes), x)
 
 
 def test_sizes_are_checked_at_every_call():

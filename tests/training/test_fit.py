@@ -104,6 +104,18 @@ def test_the_sparse_path_takes_the_steps_of_a_plain_loop(make, monkeypatch):
     assert len(calls) == 1 + 2 * SHORT.epochs
 
 
+@pytest.mark.parametrize('hooked', [False, True])
+def test_only_the_scored_rows_are_computed_unless_someone_watches(hooked, monkeypatch):
+    model, rows, gated_rows = DAGNN(60, 16, 3), [], ops.gated_rows
+    monkeypatch.setattr(
+        ops, 'gated_rows', lambda *a: rows.append(len(a[-1])) or gated_rows(*a)
+    )
+    if hooked:
+        model.prop.register_forward_hook(lambda _, __, out: rows.append(len(out)))
+    fit(model, communities(), TrainConfig(epochs=1))
+    assert rows == ([120] * 3 if hooked else [30, 90])
+
+
 def test_a_seed_fixes_the_run_and_adj_t_serves_as_well():
     histories = []
     for data in (

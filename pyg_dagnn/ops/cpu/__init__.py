@@ -1,11 +1,21 @@
 """The operators as Numba kernels, for float32 and float64 on the CPU."""
 
 from pyg_dagnn.ops.cpu.hops import (
+    dots,
     gated_backward,
     gated_forward,
+    gated_rows_forward,
     product,
     series,
     series_backward,
 )
 
-__all__ = ['gated_backward', 'gated_forward', 'product', 'series', 'series_backward']
+__all__ = [
+    'gated_backward',
+    'gated_forward',
+    'dots',
+    'gated_rows_forward',
+    'product',
+    'series',
+    'series_backward',
+]

@@ -26,33 +26,3 @@ def _dense(
 def dense(threads: int, *args: Any) -> None:
     """out = dropout(x), and zero wherever `sign`, unless empty, is not positive."""
     parallel_for(_dense, (args[0].size + CHUNK - 1) // CHUNK, threads, args)
-
-
-@kernel
-def sparse(
-    rowptr: Array,
-    col: Array,
-    value: Array,
-    seed: int,
-    cut: int,
-    scale: Any,
-    keep: Array,
-    new_rowptr: Array,
-    new_col: Array,
-    new_value: Array,
-) -> int:
-    """Copy the entries that survive, and return their number."""
-    cols, values, kept = pointer(col), pointer(value), pointer(keep)
-    new_cols, new_values = pointer(new_col), pointer(new_value)
-    for e in range(col.size):  # a NaN or an infinity stays, as in dense dropout
-        kept[e] = (random_bits(seed, e) >= u32(cut)) | (values[e] - values[e] != 0)
-    count = new_rowptr[0] = 0
-    for i in range(rowptr.size - 1):
-        for e in range(rowptr[i], rowptr[i + 1]):
-            new_cols[count] = e - rowptr[i]  # always written, so there is no branch
-            count += kept[e]
-        for n in range(new_rowptr[i], count):
-            e = rowptr[i] + new_cols[n]
-            new_cols[n], new_values[n] = cols[e], scale * values[e]
-        new_rowptr[i + 1] = count
-    return count

@@ -1,7 +1,8 @@
 """Kernels for one hop, and for the steps of a series and of K gated hops.
 
 Dense matrices are C-ordered and padded to whole tiles of `lanes`. Each task owns
-one block of output rows. docs/kernels.md derives the backward pass.
+one block of output rows, and `blocks[d]` of them lie within d steps of the rows that
+are wanted. docs/kernels.md derives the backward pass.
 """
 
 from typing import Any
@@ -145,14 +146,19 @@ def _blend(
     advance: bool,
     s: Array,
     b: float,
+    kept: Array,
     gates: Array,
     out: Array,
     lanes: Lanes,
 ) -> None:
-    """hop = A previous; gate = sigmoid(hop s + b); out += gate hop."""
+    """kept = hop = A previous; gate = sigmoid(hop s + b); out += gate hop."""
     if advance:
         _product(block, A, previous, hubs, hop, lanes)
     low, high = _bounds(block, A)
+    high = min(high, len(out))  # later rows are not wanted
+    for c in range(0, kept.shape[1], length(lanes)):
+        for i in range(low, min(high, len(kept))):
+            store(kept, i, c, load(hop, i, c, lanes))
     gate = pointer(gates)
     for i in range(low, high):
         gate[i] = b
@@ -215,6 +221,7 @@ def _horner(
     if advance:
         _product(block, A, previous, hubs, out, lanes)
     low, high = _bounds(block, A)
+    high = min(high, len(grad))  # later rows were not wanted
     gate, slope = pointer(gates), pointer(slopes)
     for c in range(0, out.shape[1], length(lanes)):
         weight = load(s, 0, c, lanes)
@@ -236,6 +243,7 @@ def product(
 def series(
     threads: int,
     A: Schedule,
+    blocks: Array,
     x: Array,
     hubs: Array,
     c: Array,
@@ -250,13 +258,14 @@ def series(
         if k < K:
             parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
         args = (A, previous, hubs, current, k < K, c[k], x, lanes)
-        parallel_for(_series, A.blocks, threads, args)
+        parallel_for(_series, blocks[k], threads, args)
 
 
 @kernel
 def walk(
     threads: int,
     A: Schedule,
+    blocks: Array,
     grad: Array,
     hubs: Array,
     c: Array,
@@ -275,7 +284,7 @@ def walk(
             hop = ring[k % 2]
             parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
         args = (A, previous, hubs, hop, k > 0, c[k], x, dots, grad_x, lanes)
-        parallel_for(_walk, A.blocks, threads, args)
+        parallel_for(_walk, blocks[k], threads, args)
         grad_c[k] = dots.sum()
 
 
@@ -283,36 +292,39 @@ def walk(
 def blend(
     threads: int,
     A: Schedule,
+    blocks: Array,
     x: Array,
     hubs: Array,
-    K: int,
     s: Array,
     b: float,
     hops: Array,
+    kept: Array,
     gates: Array,
     out: Array,
     lanes: Lanes,
 ) -> None:
-    """The forward sweep. `hops` and `gates` are rings."""
-    hop = x
+    """The forward sweep. `hops` and `gates` are rings, and `kept` may be empty."""
+    hop, K = x, len(blocks) - 1
     for k in range(K + 1):
         previous, gate = hop, gates[k % len(gates)]
         if k:
             hop = hops[(k - 1) % len(hops)]
             parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
-        args = (A, previous, hubs, hop, k > 0, s, b, gate, out, lanes)
-        parallel_for(_blend, A.blocks, threads, args)
+        copy = kept[k] if len(kept) else out[:0]
+        args = (A, previous, hubs, hop, k > 0, s, b, copy, gate, out, lanes)
+        parallel_for(_blend, blocks[K - k], threads, args)
 
 
 @kernel
-def slope(threads: int, *args: Any) -> None:
-    parallel_for(_slope, args[0].blocks, threads, args)
+def slope(threads: int, blocks: int, *args: Any) -> None:
+    parallel_for(_slope, blocks, threads, args)
 
 
 @kernel
 def horner(
     threads: int,
     A: Schedule,
+    blocks: Array,
     out: Array,
     spare: Array,
     hubs: Array,
@@ -329,15 +341,21 @@ def horner(
         if k < K:
             parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
         args = (A, previous, hubs, current, k < K, s, grad, gates[k], slopes[k], lanes)
-        parallel_for(_horner, A.blocks, threads, args)
+        parallel_for(_horner, blocks[K - k], threads, args)
+
+
+@helper
+def _dots(
+    task: int, a: Array, i: Array, b: Array, j: Array, out: Array, lanes: Lanes
+) -> None:
+    for e in range(task * SEGMENT, min((task + 1) * SEGMENT, out.size)):
+        row = zeros(a, lanes)
+        for c in range(0, a.shape[1], length(lanes)):
+            row += load(a, i[e], c, lanes) * load(b, j[e], c, lanes)
+        out[e] = total(row)
 
 
 @kernel
-def copy_rows(x: Array, out: Array) -> None:
-    """Pad rows with zeros, or trim them. torch is slow when they are short."""
-    source, target = pointer(x), pointer(out)
-    for low in range(0, len(x), 64):
-        for c in range(out.shape[1]):
-            for i in range(low, min(low + 64, len(x))):
-                number = source[i * x.shape[1] + c] if c < x.shape[1] else 0
-                target[i * out.shape[1] + c] = number
+def dots(threads: int, *args: Any) -> None:
+    """out[e] = a[i[e]] . b[j[e]]"""
+    parallel_for(_dots, (args[1].size + SEGMENT - 1) // SEGMENT, threads, args)

@@ -1,4 +1,8 @@
-"""Buffers and sweeps around the hop kernels. `ops.portable` defines the results."""
+"""Buffers and sweeps around the hop kernels. `ops.portable` defines the results.
+
+Given the `reach` of a `graph.near.Near`, a sweep yields only the wanted rows, which
+come first, and each of its hops stops where those rows no longer depend on it.
+"""
 
 import numpy as np
 from torch import Tensor
@@ -9,38 +13,48 @@ from pyg_dagnn.jit.compiler import Array
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import hop_kernels as kernels
+from pyg_dagnn.ops.cpu.padding import resized
 from pyg_dagnn.ops.cpu.schedule import schedule
+
+Reach = Array | None
 
 
 class _Sweep:
     """What stays the same from hop to hop: the matrix, the padding, the threads."""
 
-    def __init__(self, matrix: CSR, x: Tensor) -> None:
+    def __init__(self, matrix: CSR, x: Tensor, K: int = 0, reach: Reach = None) -> None:
         self.A = A = matrix.derive(schedule)
-        self.channels, self.dtype = x.size(1), A.value.dtype
+        self.channels, self.dtype, self.whole = x.size(1), A.value.dtype, reach is None
         self.width, self.lanes = tiling(self.channels, x.element_size())
         self.threads = thread_count((A.col.size + A.order.size) * self.width)
         self.hubs = np.empty((A.segment_row.size, self.width), self.dtype)
+        self.wanted = self.gated = A.order.size
+        self.blocks = np.full(K + 1, A.blocks)  # that lie within each number of steps
+        if reach is not None:
+            self.wanted, self.blocks = int(reach[0]), -(-reach // A.block_rows)
+            self.gated = min(int(self.blocks[0]) * A.block_rows, A.order.size)
 
     def multiply(self, x: Array, out: Array) -> Array:
         kernels.product(self.threads, self.A, x, self.hubs, out, self.lanes)
         return out
 
-    def rows(self, *count: int) -> Array:
-        return array(*count, self.A.order.size, self.width, dtype=self.dtype)
+    def rows(self, *count: int, size: int | None = None) -> Array:
+        out = array(*count, size or self.A.order.size, self.width, dtype=self.dtype)
+        if not self.whole:  # a hop may read rows that the one before it skipped
+            out.fill(0)
+        return out
 
-    def padded(self, x: Tensor) -> Array:
-        return self._resized(view(x).reshape(-1, self.channels), self.width)
+    def padded(self, x: Tensor, size: int = 0) -> Array:
+        """With zeros up to the full width, and up to `size` rows."""
+        numbers = view(x).reshape(-1, self.channels)
+        if len(numbers) >= size:
+            return resized(numbers, self.width, self.threads, self.lanes)
+        out = self.rows(size=size)
+        out[: len(numbers), : self.channels] = numbers
+        return out
 
     def trimmed(self, x: Array) -> Tensor:
-        return tensor(self._resized(x, self.channels))
-
-    def _resized(self, x: Array, width: int) -> Array:
-        if x.shape[1] == width:
-            return x
-        out = array(len(x), width, dtype=self.dtype)
-        kernels.copy_rows(x, out)
-        return out
+        return tensor(resized(x, self.channels, self.threads, self.lanes))
 
 
 def product(matrix: CSR, x: Tensor) -> Tensor:
@@ -48,22 +62,31 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
     return sweep.trimmed(sweep.multiply(sweep.padded(x), sweep.rows()))
 
 
-def series(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
-    sweep = _Sweep(matrix, x)
+def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:
+    width, lanes = tiling(a.size(1), a.element_size())
+    threads = thread_count(len(i) * width)
+    left, right = (resized(view(x), width, threads, lanes) for x in (a, b))
+    out = array(len(i), dtype=left.dtype)
+    kernels.dots(threads, left, view(i), right, view(j), out, lanes)
+    return tensor(out)
+
+
+def series(matrix: CSR, x: Tensor, c: Tensor, reach: Reach = None) -> Tensor:
+    sweep = _Sweep(matrix, x, len(c) - 1, reach)
     out = sweep.rows()
     args = (sweep.padded(x), sweep.hubs, view(c), out, sweep.rows(), sweep.lanes)
-    kernels.series(sweep.threads, sweep.A, *args)
-    return sweep.trimmed(out)
+    kernels.series(sweep.threads, sweep.A, sweep.blocks, *args)
+    return sweep.trimmed(out if sweep.whole else out[: sweep.wanted].copy())
 
 
 def series_backward(
-    transpose: CSR, x: Tensor, c: Tensor, grad: Tensor
+    transpose: CSR, x: Tensor, c: Tensor, grad: Tensor, reach: Reach = None
 ) -> tuple[Tensor, Tensor]:
-    sweep = _Sweep(transpose, x)
+    sweep = _Sweep(transpose, x, len(c) - 1, reach)
     grad_x, grad_c = sweep.rows(), np.empty(len(c), sweep.dtype)
-    inputs = (sweep.padded(grad), sweep.hubs, view(c), sweep.padded(x))
-    buffers = (sweep.rows(2), np.empty(sweep.A.blocks), grad_x, grad_c)
-    kernels.walk(sweep.threads, sweep.A, *inputs, *buffers, sweep.lanes)
+    inputs = (sweep.padded(grad, len(x)), sweep.hubs, view(c), sweep.padded(x))
+    buffers = (sweep.rows(2), np.zeros(sweep.A.blocks), grad_x, grad_c)
+    kernels.walk(sweep.threads, sweep.A, sweep.blocks, *inputs, *buffers, sweep.lanes)
     return sweep.trimmed(grad_x), tensor(grad_c)
 
 
@@ -76,25 +99,59 @@ def gated_forward(
     hop_slots: int,
     gate_slots: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    sweep = _Sweep(matrix, x)
-    out, hops = sweep.rows(), sweep.rows(hop_slots)
-    gates = array(gate_slots, len(out), dtype=out.dtype)
-    args = (K, sweep.padded(s), b.item(), hops, gates, out, sweep.lanes)
-    kernels.blend(sweep.threads, sweep.A, sweep.padded(x), sweep.hubs, *args)
-    return sweep.trimmed(out), tensor(hops), tensor(gates)
+    sweep = _Sweep(matrix, x, K)
+    hops = sweep.rows(hop_slots)
+    out, gates = _blend(sweep, x, s, b, hops, hops[:0], gate_slots)
+    return out, tensor(hops), gates
+
+
+def gated_rows_forward(
+    matrix: CSR,
+    x: Tensor,
+    s: Tensor,
+    b: Tensor,
+    reach: Array,
+    kept: int,
+    gate_slots: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the wanted rows of the first `kept` hops, from hop 0 on."""
+    sweep = _Sweep(matrix, x, len(reach) - 1, reach)
+    hops = array(kept, sweep.gated, sweep.width, dtype=sweep.dtype)
+    out, gates = _blend(sweep, x, s, b, sweep.rows(2), hops, gate_slots)
+    return out, tensor(hops), gates
+
+
+def _blend(
+    sweep: _Sweep, x: Tensor, s: Tensor, b: Tensor, ring: Array, kept: Array, slots: int
+) -> tuple[Tensor, Tensor]:
+    out = array(sweep.gated, sweep.width, dtype=sweep.dtype)
+    gates = array(slots, sweep.gated, dtype=sweep.dtype)
+    args = (sweep.padded(s), b.item(), ring, kept, gates, out, sweep.lanes)
+    kernels.blend(
+        sweep.threads, sweep.A, sweep.blocks, sweep.padded(x), sweep.hubs, *args
+    )
+    return sweep.trimmed(out[: sweep.wanted]), tensor(gates)
 
 
 def gated_backward(
-    matrix: CSR, x: Tensor, s: Tensor, hops: Tensor | None, gates: Tensor, grad: Tensor
+    matrix: CSR,
+    x: Tensor,
+    s: Tensor,
+    hops: Tensor | None,
+    gates: Tensor,
+    grad: Tensor,
+    reach: Reach = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    sweep, g = _Sweep(matrix, x), view(gates)
-    K, slopes, G = len(g) - 1, np.empty_like(g), [sweep.rows(), sweep.rows()]
-    grad_s = np.zeros((sweep.A.blocks, sweep.width), g.dtype)  # a row for each task
-    hop, weight, grad_out = sweep.padded(x), sweep.padded(s), sweep.padded(grad)
+    g, K = view(gates), len(gates) - 1
+    sweep, slopes = _Sweep(matrix, x, K, reach), np.empty_like(g)
+    G = [sweep.rows(), sweep.rows()]
+    grad_s = np.zeros((sweep.blocks[0], sweep.width), g.dtype)  # a row for each task
+    weight, grad_out = sweep.padded(s), sweep.padded(grad, sweep.gated)
+    hop = sweep.padded(x if hops is None else x[: sweep.gated])
 
     def find_slopes(H: Array, k: int) -> None:
         args = (H, grad_out, g[k:], slopes[k:], grad_s, sweep.lanes)
-        kernels.slope(sweep.threads, sweep.A, *args)
+        kernels.slope(sweep.threads, len(grad_s), sweep.A, *args)
 
     find_slopes(hop[None], 0)
     if hops is not None:
@@ -103,9 +160,11 @@ def gated_backward(
         for k in range(1, K + 1):
             hop = sweep.multiply(hop, G[k % 2])
             find_slopes(hop[None], k)
+        for buffer in () if sweep.whole else G:
+            buffer.fill(0)
 
-    back = _Sweep(matrix.t(), x)
+    back = _Sweep(matrix.t(), x)  # as many entries and rows, so the same blocks
     args = (back.hubs, weight, grad_out, g, slopes, back.lanes)
-    kernels.horner(back.threads, back.A, *G, *args)
+    kernels.horner(back.threads, back.A, sweep.blocks, *G, *args)
     total = grad_s[:, : sweep.channels].sum(0, dtype=np.float64).astype(g.dtype)
-    return sweep.trimmed(G[0]), tensor(total), tensor(slopes).sum()
+    return sweep.trimmed(G[0]), tensor(total), tensor(np.asarray(slopes.sum()))

@@ -1,14 +1,23 @@
-"""DAGNN's two-layer MLP on sparse features, with each hidden row in registers.
+"""A linear layer, and DAGNN's two-layer MLP, on sparse features.
 
-`w1` is [features, hidden] and `w2` is [classes, hidden]; `lanes` spans a hidden row.
-Dropout makes the choices of `dropout_kernels`.
+`w1` is [features, hidden] and `w2` is [classes, hidden]. In the MLP, `lanes` spans
+a hidden row, which stays in registers. Dropout makes the choices of `dropout_kernels`.
 """
 
 from typing import Any, NamedTuple
 
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.scalar import random_bits, u32
-from pyg_dagnn.jit.simd import Lanes, load, pointer, store, total, where_positive, zeros
+from pyg_dagnn.jit.simd import (
+    Lanes,
+    length,
+    load,
+    pointer,
+    store,
+    total,
+    where_positive,
+    zeros,
+)
 from pyg_dagnn.jit.threads import parallel_for
 
 BLOCK_ROWS = 128
@@ -41,6 +50,35 @@ def _choose(X: Features, low: int, high: int, seed: int, cut: int) -> None:
             kept[stop] = e  # always written, so there is no branch
             stop += survives
         X.kept_stop[i] = stop
+
+
+@helper
+def _linear(
+    block: int,
+    X: Features,
+    w: Array,
+    b: Array,
+    out: Array,
+    seed: int,
+    cut: int,
+    scale: Any,
+    lanes: Lanes,
+) -> None:
+    """out = dropout(X) w + b. With no room for `kept`, nothing is dropped."""
+    low, high = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, len(out))
+    if X.kept_stop.size:
+        _choose(X, low, high, seed, cut)
+    col, value, kept = pointer(X.col), pointer(X.value), pointer(X.kept)
+    for c in range(0, w.shape[1], length(lanes)):
+        for i in range(low, high):
+            row = zeros(w, lanes)
+            if X.kept_stop.size:
+                for n in range(X.rowptr[i], X.kept_stop[i]):
+                    row += value[kept[n]] * load(w, col[kept[n]], c, lanes)
+            else:
+                for e in range(X.rowptr[i], X.rowptr[i + 1]):
+                    row += value[e] * load(w, col[e], c, lanes)
+            store(out, i, c, scale * row + load(b, 0, c, lanes))
 
 
 @helper
@@ -142,6 +180,27 @@ def _scatter(task: int, X: Features, grad: Array, scale: Any, grad_w1: Array) ->
         for n in range(X.rowptr[i], X.kept_stop[i]):
             j = col[kept[n]]
             store(grad_w1, j, c, load(grad_w1, j, c, lanes) + value[kept[n]] * row)
+
+
+@kernel
+def linear(threads: int, blocks: int, *args: Any) -> None:
+    parallel_for(_linear, blocks, threads, args)
+
+
+@kernel
+def scatter(threads: int, *args: Any) -> None:
+    parallel_for(_scatter, args[1].shape[1] // SLICE, threads, args)
+
+
+@kernel
+def transpose(x: Array, out: Array) -> None:
+    """out = x^T where both have room, in tiles. torch is several times as slow."""
+    rows, cols = min(x.shape[0], out.shape[1]), min(x.shape[1], out.shape[0])
+    source, target = pointer(x), pointer(out)
+    for top in range(0, rows, 16):
+        for j in range(cols):
+            for i in range(top, min(top + 16, rows)):
+                target[j * out.shape[1] + i] = source[i * x.shape[1] + j]
 
 
 @kernel

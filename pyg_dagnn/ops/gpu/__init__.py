@@ -8,11 +8,13 @@ from pyg_dagnn.ops.gpu.hops import (
     series,
     series_backward,
 )
+from pyg_dagnn.ops.portable import dots
 
 __all__ = [
     'MAX_CHANNELS',
     'gated_backward',
     'gated_forward',
+    'dots',
     'product',
     'series',
     'series_backward',

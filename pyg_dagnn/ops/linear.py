@@ -1,0 +1,119 @@
+"""Dropout and a linear layer on sparse features, as one operator."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.tracing import is_compiling
+from pyg_dagnn.jit.buffers import array, tensor, view
+from pyg_dagnn.jit.compiler import Array
+from pyg_dagnn.jit.simd import tiling
+from pyg_dagnn.jit.threads import thread_count
+from pyg_dagnn.ops import cpu
+from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.cpu import mlp_kernels as kernels
+from pyg_dagnn.ops.cpu.padding import resized
+from pyg_dagnn.ops.dropout import draw_seed, drop_entries
+from pyg_dagnn.ops.hops import check_operands, hop
+
+
+def sparse_linear(
+    x: CSR, weight: Tensor, bias: Tensor | None, p: float, seed: int | None = None
+) -> Tensor:
+    """dropout(x) W^T + b for constant sparse x, in time linear in its non-zeros.
+
+    A dropped zero is still zero, so this has the distribution of dense dropout.
+    """
+    check_operands(x, weight.t())
+    seed = (draw_seed() if p else 0) if seed is None else seed
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    fits = weight.dtype == bias.dtype == x.value.dtype and bias.shape == (len(weight),)
+    if (
+        not fits
+        or is_compiling()
+        or backend_for(weight) is not cpu
+        or len(x.col) >= 2**31
+    ):
+        return _unfused(x, p, seed, weight, bias)
+    return _Linear.apply(x, p, seed, torch.is_grad_enabled(), weight, bias)
+
+
+def _unfused(x: CSR, p: float, seed: int, weight: Tensor, bias: Tensor) -> Tensor:
+    return hop(drop_entries(x, p, seed) if p else x, weight.t()) + bias
+
+
+def features(x: CSR, training: bool) -> kernels.Features:
+    kept = np.empty(len(x.col) if training else 0, np.int32)
+    stop = np.empty(x.shape[0] if training else 0, np.int64)
+    return kernels.Features(
+        x.rowptr.numpy(), x.col.numpy(), x.value.numpy(), kept, stop
+    )
+
+
+def by_feature(weight: Tensor, width: int) -> Array:
+    """W^T, padded to `width` columns."""
+    if len(weight) == width and weight.t().is_contiguous():  # as `fit` stores it
+        return view(weight.t())
+    numbers = view(weight)
+    out = array(weight.size(1), width, dtype=numbers.dtype)
+    out[:, len(weight) :] = 0
+    kernels.transpose(numbers, out)
+    return out
+
+
+def like_weight(grad: Array, weight: Tensor) -> Tensor:
+    """The gradient of `by_feature(weight)`, in the shape and the order of `weight`."""
+    if grad.shape[1] == len(weight) and weight.t().is_contiguous():
+        return tensor(grad.T)
+    out = array(*weight.shape, dtype=grad.dtype)
+    kernels.transpose(grad, out)
+    return tensor(out)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: CSR,
+        p: float,
+        seed: int,
+        training: bool,
+        weight: Tensor,
+        bias: Tensor,
+    ) -> Tensor:
+        X, units = features(x, training or p > 0), len(weight)
+        width, lanes = _tiling(units, weight.element_size())
+        threads, dtype = thread_count((len(X.col) + x.shape[0]) * width), X.value.dtype
+        out, scale = array(x.shape[0], width, dtype=dtype), dtype.type(1 / (1 - p))
+        w, b = by_feature(weight, width), resized(view(bias)[None], width, 1, lanes)
+        blocks = -(-len(out) // kernels.BLOCK_ROWS)
+        kernels.linear(
+            threads, blocks, X, w, b, out, seed, int(p * 2**32), scale, lanes
+        )
+        ctx.unfused, ctx.state = partial(_unfused, x, p, seed), (X, threads, scale)
+        ctx.save_for_backward(weight, bias)
+        return tensor(resized(out, units, threads, lanes))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (weight, bias), (X, threads, scale) = ctx.saved_tensors, ctx.state
+        if torch.is_grad_enabled() or is_watched(grad):
+            return *[None] * 4, *traced_gradients(ctx.unfused, (weight, bias), grad)
+        width, lanes = _tiling(len(weight), weight.element_size())
+        grad_w = array(weight.size(1), width, dtype=scale.dtype)
+        kernels.scatter(
+            threads, X, resized(view(grad), width, threads, lanes), scale, grad_w
+        )
+        grad_b = grad.sum(0) if ctx.needs_input_grad[-1] else None
+        return *[None] * 4, like_weight(grad_w, weight), grad_b
+
+
+def _tiling(units: int, itemsize: int) -> tuple[int, Any]:
+    """Tiles that are also whole slices of the backward pass."""
+    width = -(-units // kernels.SLICE) * kernels.SLICE
+    tile = max(t for t in (16, 32, 64) if width % t == 0 and t * itemsize <= 256)
+    return width, tiling(tile, itemsize)[1]
