@@ -1,11 +1,12 @@
 """`pyg-dagnn train`"""
 
+import multiprocessing
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 
 import torch
 from torch.nn import Module
-from torch_geometric.data import Data
 from tqdm import tqdm
 
 from pyg_dagnn.analysis.plots import require_matplotlib
@@ -14,6 +15,7 @@ from pyg_dagnn.data.output import check_writable
 from pyg_dagnn.training import FitResult, fit
 from pyg_dagnn.training.classifier import Classifier
 from pyg_dagnn.training.presets import MODELS, PLANETOID, Recipe
+from pyg_dagnn.training.runs import is_small, side_by_side
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -60,24 +62,22 @@ def run(args: Namespace) -> None:
     recipe = settings.recipe(args, inputs.graph_name(args))
     device, graph = inputs.device_of(args.device), inputs.LabelledGraph(args)
     seeds, runs, best = range(args.seed, args.seed + args.runs), [], None
-    for seed in seeds:
-        data = graph.split(seed).to(device)
-        model, result = _train(recipe, data, seed)
-        runs.append(reports.scores(model, data, result, seed))
+    for model, result, scores in _train(recipe, graph, seeds, device):
+        runs.append(scores)
         if best is None or result.val_accuracy > best[1].val_accuracy:
             best = model, result
 
     assert best is not None
+    data = graph.split(seeds[-1]).to(device)
     if args.save:
         Classifier(best[0], recipe, graph.schema).save(args.save)
     if args.plot:
         reports.plot_run(args.plot, *best, data)
 
-    rival_runs, rival = [], settings.baseline(args, graph.name)
-    for seed in seeds if graph.name not in PLANETOID and args.model != 'mlp' else ():
-        data = graph.split(seed).to(device)
-        model, result = _train(rival, data, seed)
-        rival_runs.append(reports.scores(model, data, result, seed))
+    rival_runs = []
+    if graph.name not in PLANETOID and args.model != 'mlp':
+        rival = settings.baseline(args, graph.name)
+        rival_runs = [scores for *_, scores in _train(rival, graph, seeds, device)]
     report = {
         'dataset': graph.name,
         'split': graph.split_kind,
@@ -86,9 +86,37 @@ def run(args: Namespace) -> None:
     reports.print_training(args, report, runs, rival_runs, int(data.test_mask.sum()))
 
 
-def _train(recipe: Recipe, data: Data, seed: int) -> tuple[Module, FitResult]:
-    torch.manual_seed(seed)
-    model = recipe.build(data.num_features, int(data.y.max()) + 1).to(data.x.device)
-    label, epochs = f'{recipe.model}, seed {seed}', recipe.config.epochs
-    with tqdm(desc=label, total=epochs, unit='epoch', disable=None, leave=False) as bar:
-        return model, fit(model, data, recipe.config, on_epoch=lambda _: bar.update())
+def _train(
+    recipe: Recipe, graph: inputs.LabelledGraph, seeds: range, device: torch.device
+) -> Iterator[tuple[Module, FitResult, reports.Scores]]:
+    """A run for each seed, under one progress bar."""
+    done, parent, epochs = (
+        multiprocessing.RawValue('q'),
+        os.getpid(),
+        recipe.config.epochs,
+    )
+
+    def show() -> None:
+        bar.update(done.value - bar.n)
+
+    def advance(count: int) -> None:
+        done.value += count  # without a lock: a lost count only slows the bar
+        if os.getpid() == parent:
+            show()
+
+    def one(seed: int) -> tuple[Module, FitResult, reports.Scores]:
+        data = graph.split(seed).to(device)
+        torch.manual_seed(seed)
+        model = recipe.build(data.num_features, int(data.y.max()) + 1).to(device)
+        result = fit(model, data, recipe.config, on_epoch=lambda _: advance(1))
+        advance(epochs - len(result.history))
+        return model, result, reports.scores(model, data, result, seed)
+
+    total = len(seeds) * epochs
+    with tqdm(
+        desc=recipe.model, total=total, unit='epoch', disable=None, leave=False
+    ) as bar:
+        if device.type == 'cpu' and is_small(graph.data):
+            yield from side_by_side(one, seeds, show)
+        else:
+            yield from map(one, seeds)

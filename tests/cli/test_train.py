@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -17,7 +18,8 @@ def test_the_demo_beats_an_mlp(run):
 
 
 @pytest.mark.parametrize('model', MODELS)
-def test_runs_seeds_settings_and_plots(run, model, tmp_path):
+def test_runs_seeds_settings_and_plots(run, model, tmp_path, set_threads):
+    set_threads(2)  # so two runs get a process each
     command = f'train --model {model} --split random --epochs 3 --lr 0.02 --json'
     both = run(f'{command} --runs 2 --seed 4 --plot run.png')
     assert (both['runs'], both['settings']['config']['lr']) == (2, 0.02)
@@ -129,12 +131,16 @@ def test_ctrl_c(when, nodes, tmp_path):
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        env=os.environ | {'OMP_NUM_THREADS': '2'},
+        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     cue = 'torch_geometric' if when == 'importing' else 'sklearn.metrics\n'
     assert any(cue in line for line in process.stdout)
     time.sleep(0.2)
-    process.send_signal(signal.SIGINT)
+    os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the workers too
     output = process.communicate(timeout=120)[0]
     assert 'pyg-dagnn: interrupted' in output and 'Traceback' not in output
     assert process.returncode in (130, -signal.SIGINT)
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
