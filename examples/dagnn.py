@@ -4,8 +4,9 @@ import argparse
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from pyg_dagnn import DAGNNProp
+from pyg_dagnn import DAGNNProp, DropoutLinear
 from pyg_dagnn.data import load_dataset
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -19,6 +20,7 @@ args = parser.parse_args()
 
 device = 'cuda' if torch.cuda.is_available() else 'cpu'
 data = load_dataset(args.dataset).to(device)
+x = data.x.to_sparse_csr()  # bags of words are mostly zeros
 
 
 class Net(torch.nn.Module):
@@ -28,31 +30,32 @@ class Net(torch.nn.Module):
         self, in_channels: int, hidden_channels: int, out_channels: int
     ) -> None:
         super().__init__()
-        self.lin1 = torch.nn.Linear(in_channels, hidden_channels)
-        self.lin2 = torch.nn.Linear(hidden_channels, out_channels)
+        self.lin1 = DropoutLinear(in_channels, hidden_channels, args.dropout)
+        self.lin2 = DropoutLinear(hidden_channels, out_channels, args.dropout)
         self.prop = DAGNNProp(out_channels, args.K, cached=True)
 
-    def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
-        x = self.lin1(F.dropout(x, args.dropout, self.training)).relu()
-        x = self.lin2(F.dropout(x, args.dropout, self.training))
-        return self.prop(x, edge_index)
+    def forward(self, x: Tensor, edge_index: Tensor, index: Tensor) -> Tensor:
+        x = self.lin2(self.lin1(x).relu())
+        return self.prop(x, edge_index, index=index)  # only the rows that are read
 
 
 model = Net(data.num_features, args.hidden_channels, int(data.y.max()) + 1).to(device)
 optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=args.weight_decay)
 
+scored = data.val_mask | data.test_mask
+y, is_val = data.y[scored], data.val_mask[scored]
 best_loss, test_acc = float('inf'), 0.0
 for epoch in range(1, args.epochs + 1):
     model.train()
     optimizer.zero_grad()
-    out = model(data.x, data.edge_index)
-    F.cross_entropy(out[data.train_mask], data.y[data.train_mask]).backward()
+    out = model(x, data.edge_index, data.train_mask)
+    F.cross_entropy(out, data.y[data.train_mask]).backward()
     optimizer.step()
 
     with torch.no_grad():
-        out = model.eval()(data.x, data.edge_index)
-    val_loss = F.cross_entropy(out[data.val_mask], data.y[data.val_mask])
+        out = model.eval()(x, data.edge_index, scored)
+    val_loss = F.cross_entropy(out[is_val], y[is_val])
     if val_loss < best_loss:
         best_loss = val_loss
-        test_acc = (out.argmax(1) == data.y)[data.test_mask].float().mean()
+        test_acc = (out.argmax(1) == y)[~is_val].float().mean()
     print(f'Epoch: {epoch:03d}, Val loss: {val_loss:.4f}, Test: {test_acc:.4f}')

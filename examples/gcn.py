@@ -1,11 +1,11 @@
-"""A two-layer GCN on a Planetoid graph. Only the import differs from PyG."""
+"""A two-layer GCN on a Planetoid graph, with dropout ahead of each layer."""
 
 import argparse
 
 import torch
-from torch_geometric.nn import Sequential
+import torch.nn.functional as F
 
-from pyg_dagnn import GCNConv, TrainConfig, fit
+from pyg_dagnn import DropoutLinear, GCNConv
 from pyg_dagnn.data import load_dataset
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -14,16 +14,35 @@ parser.add_argument('--epochs', type=int, default=200)
 args = parser.parse_args()
 
 data = load_dataset(args.dataset)
-model = Sequential(
-    'x, edge_index',
-    [
-        (GCNConv(data.num_features, 16, cached=True), 'x, edge_index -> x'),
-        torch.nn.ReLU(),
-        torch.nn.Dropout(0.5),
-        (GCNConv(16, int(data.y.max()) + 1, cached=True), 'x, edge_index -> x'),
-    ],
-)
+x = data.x.to_sparse_csr()  # bags of words are mostly zeros
 
-config = TrainConfig(weight_decay=5e-4, epochs=args.epochs, early_stopping=10)
-result = fit(model, data, config)
-print(f'Val: {result.val_accuracy:.4f}, Test: {result.test_accuracy:.4f}')
+
+class Net(torch.nn.Module):
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.conv1 = GCNConv(in_channels, 16, cached=True)
+        self.conv1.lin = DropoutLinear(in_channels, 16, p=0.5, bias=False)
+        self.conv2 = GCNConv(16, out_channels, cached=True)
+
+    def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
+        x = self.conv1(x, edge_index).relu()
+        return self.conv2(F.dropout(x, 0.5, self.training), edge_index)
+
+
+model = Net(data.num_features, int(data.y.max()) + 1)
+optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
+
+best_loss, test_acc = float('inf'), 0.0
+for epoch in range(1, args.epochs + 1):
+    optimizer.zero_grad()
+    out = model.train()(x, data.edge_index)
+    F.cross_entropy(out[data.train_mask], data.y[data.train_mask]).backward()
+    optimizer.step()
+
+    with torch.no_grad():
+        out = model.eval()(x, data.edge_index)
+    val_loss = F.cross_entropy(out[data.val_mask], data.y[data.val_mask])
+    if val_loss < best_loss:
+        best_loss = val_loss
+        test_acc = (out.argmax(1) == data.y)[data.test_mask].float().mean()
+    print(f'Epoch: {epoch:03d}, Val loss: {val_loss:.4f}, Test: {test_acc:.4f}')
