@@ -4,6 +4,7 @@ import warnings
 
 QUESTIONS = {
     'speed': 'time and memory against the baselines',
+    'products': 'one hop against the sparse products of other libraries',
     'scale': 'growth with size, hubs, bandwidth and start-up',
     'table': 'Table 2 of the DAGNN paper',
     'depth': 'accuracy and smoothness against depth and against labels',
@@ -22,4 +23,7 @@ if __name__ == '__main__':
     parser.add_argument('question', choices=QUESTIONS)
     parser.add_argument('options', nargs=argparse.REMAINDER)
     args = parser.parse_args()
-    importlib.import_module(f'benchmarks.{args.question}').main(args.options)
+    try:
+        importlib.import_module(f'benchmarks.{args.question}').main(args.options)
+    except KeyboardInterrupt:
+        parser.exit(130, 'Interrupted. What had finished is saved.\n')

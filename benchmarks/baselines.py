@@ -1,5 +1,6 @@
 """What a user would write without this package, each in its best form."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,12 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Linear, Module
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 from torch_geometric.utils import to_torch_csr_tensor
 
+from benchmarks.harness import replayed
+from pyg_dagnn import DAGNNProp, DropoutLinear
 from pyg_dagnn.training.presets import Recipe
 
 Product = Callable[[Tensor], Tensor]
@@ -124,18 +128,45 @@ def sparse_series(edge_index: Tensor, n: int, c: list[float]) -> dict[str, Produ
 
 
 def gated_hops(
-    product: Product, x: Tensor, proj: Module, K: int, stacked: bool
+    product: Product,
+    x: Tensor,
+    proj: Module,
+    K: int,
+    stacked: bool,
+    index: Tensor | None = None,
 ) -> Tensor:
     """Stacking makes fewer calls and summing moves less memory; either can win."""
     hops = [x]
     for _ in range(K):
         hops.append(product(hops[-1]))
+    if index is not None:  # only the wanted rows get gates
+        hops = (
+            torch.stack(hops).index_select(1, index)
+            if stacked
+            else [hop.index_select(0, index) for hop in hops]
+        )
+        x = hops[0]
     if stacked:
-        stack = torch.stack(hops)
+        stack = torch.stack(hops) if index is None else hops
         return (proj(stack).sigmoid() * stack).sum(0)
     out = proj(x).sigmoid() * x
     for hop in hops[1:]:
         out = torch.addcmul(out, proj(hop).sigmoid(), hop)
+    return out
+
+
+def checkpointed_hops(product: Product, x: Tensor, proj: Module, K: int) -> Tensor:
+    """Gated hops in about sqrt(K) pieces, each computed again for its gradient."""
+
+    def piece(x: Tensor, out: Tensor, hops: int) -> tuple[Tensor, Tensor]:
+        for _ in range(hops):
+            x = product(x)
+            out = torch.addcmul(out, proj(x).sigmoid(), x)
+        return x, out
+
+    out, size = proj(x).sigmoid() * x, math.isqrt(K)
+    for done in range(0, K, size):
+        x, out = checkpoint(piece, x, out, min(size, K - done), use_reentrant=False)
     return out
 
 
@@ -155,6 +186,9 @@ class Textbook(Module):
         x = self.lin2(F.dropout(x, self.p, self.training))
         return self.prop(x, self.data.edge_index)
 
+    def rows(self, index: Tensor) -> Tensor:
+        return self()[index]
+
 
 class Expert(Textbook):
     """DAGNN on sparse features and a cached matrix, with both transposes prepared."""
@@ -169,7 +203,10 @@ class Expert(Textbook):
         self.x_t = _csr(x.indices().flip(0), x.values(), x.shape[::-1])
         self.by_column = x.indices()[1].argsort(stable=True)
 
-    def forward(self) -> Tensor:
+    def rows(self, index: Tensor) -> Tensor:
+        return self(index)
+
+    def forward(self, index: Tensor | None = None) -> Tensor:
         x, x_t = self.x, self.x_t
         if self.training:
             kept = self._dropout(x.values())
@@ -180,36 +217,66 @@ class Expert(Textbook):
             )
         x = _Prepared.apply(x, x_t, self.lin1.weight.t().contiguous()) + self.lin1.bias
         x = self.lin2(self._dropout(x.relu()))
-        return gated_hops(self.product, x, self.prop.proj, self.K, self.stacked)
+        return gated_hops(self.product, x, self.prop.proj, self.K, self.stacked, index)
 
     def _dropout(self, x: Tensor) -> Tensor:
         return F.dropout(x, self.p, self.training)
 
 
-def epoch_of(model: Textbook, recipe: Recipe) -> Callable[[], object]:
-    """One training step and one evaluation pass."""
+class BareSwap(Textbook):
+    """The textbook with our layer in place of its propagation, and nothing else."""
+
+    def __init__(self, data: Data, recipe: Recipe) -> None:
+        super().__init__(data, recipe)
+        self.prop = DAGNNProp(self.lin2.out_features, recipe.K, cached=True)
+
+
+class ThreeLines(BareSwap):
+    """And with sparse features, `DropoutLinear` and `index=`."""
+
+    def __init__(self, data: Data, recipe: Recipe) -> None:
+        super().__init__(data, recipe)
+        self.x = data.x.to_sparse_csr()
+        self.lin1 = DropoutLinear(data.num_features, recipe.hidden, self.p)
+        self.lin2 = DropoutLinear(recipe.hidden, self.lin2.out_features, self.p)
+
+    def forward(self, index: Tensor | None = None) -> Tensor:
+        x = self.lin2(self.lin1(self.x).relu())
+        return self.prop(x, self.data.edge_index, index=index)
+
+    def rows(self, index: Tensor) -> Tensor:
+        return self(index)
+
+
+def epoch_of(
+    model: Textbook, recipe: Recipe, replay: bool = False
+) -> Callable[[], object]:
+    """One training step and one evaluation pass, in a user's own loop."""
     data, config = model.data, recipe.config
     train, val, test = (
         mask.nonzero().squeeze(1)
         for mask in (data.train_mask, data.val_mask, data.test_mask)
     )
+    scored, count = torch.cat([val, test]), len(val)
     optimizer = torch.optim.Adam(
         model.parameters(),
         lr=config.lr,
         weight_decay=config.weight_decay,
         fused=isinstance(model, Expert) or None,
+        capturable=replay,
     )
 
-    def epoch() -> object:
+    def epoch() -> Tensor:
         model.train()
         optimizer.zero_grad()
-        F.cross_entropy(model()[train], data.y[train]).backward()
+        F.cross_entropy(model.rows(train), data.y[train]).backward()
         optimizer.step()
         model.eval()
         with torch.no_grad():
-            logits = model()
-            right = logits.argmax(1) == data.y
-            loss = F.cross_entropy(logits[val], data.y[val])
-            return loss.item(), right[val].sum().item(), right[test].sum().item()
+            logits, y = model.rows(scored), data.y[scored]
+            right = logits.argmax(1) == y
+            loss = F.cross_entropy(logits[:count], y[:count])
+            return torch.stack([loss, right[:count].sum(), right[count:].sum()])
 
-    return epoch
+    run = replayed(epoch) if replay else epoch
+    return lambda: run().tolist()

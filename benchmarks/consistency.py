@@ -50,7 +50,9 @@ def run(name: str, device: str, testing: bool, seed: int, **settings: float) -> 
 def search(name: str, device: str) -> Row:
     def score(settings: Row) -> float:
         jobs = [settings | {'seed': seed} for seed in range(SEARCH_RUNS[name])]
-        rows = resume(f'search-{name}', jobs, partial(run, name, device, False))
+        rows = resume(
+            f'search-{name}', jobs, partial(run, name, device, False), device == 'cpu'
+        )
         return round(runs.mean(rows, 'val'), 6)
 
     best = settings_of(preset(name).but(consistency=1.0))
@@ -68,7 +70,12 @@ def main(arguments: list[str]) -> None:
         print(name, best, flush=True)
         if not args.search_only:
             jobs = [best | {'seed': seed} for seed in TEST_SEEDS]
-            resume(f'consistency-{name}', jobs, partial(run, name, args.device, True))
+            resume(
+                f'consistency-{name}',
+                jobs,
+                partial(run, name, args.device, True),
+                args.device == 'cpu',
+            )
 
     tested = {name: read(f'consistency-{name}') for name in runs.PLANETOID}
     table = [

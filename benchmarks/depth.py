@@ -101,14 +101,14 @@ def main(arguments: list[str]) -> None:
         for depth, settings, seed in product(depths, SETTINGS, range(5))
         if model == 'DAGNN' or settings == 'usual'
     ]
-    rows = resume('depth', jobs, at_depth)
+    rows = resume('depth', jobs, at_depth, together=True)
     deep = [row for row in rows if row['settings'] == 'usual']
     deep += tuned([row for row in rows if row['model'] == 'DAGNN'])
     jobs = [
         {'model': model, 'labels': labels, 'seed': seed}
         for model, labels, seed in product(('GCN', 'DAGNN'), LABELS, range(10))
     ]
-    few = resume('labels', jobs, with_labels)
+    few = resume('labels', jobs, with_labels, together=True)
 
     figure = Figure((11, 3.3), layout='constrained')
     left, middle, right = figure.subplots(1, 3)

@@ -16,7 +16,11 @@ from pyg_dagnn.training.task import Task
 def epoch(name: str, device: str) -> Iterator[Row]:
     data, recipe = load_dataset(name).to(device), preset(name)
     model = recipe.build(data.num_features, int(data.y.max()) + 1).to(device).eval()
-    rivals = {'textbook': baselines.Textbook(data, recipe)}
+    rivals = {
+        'ours, own loop': baselines.ThreeLines(data, recipe),
+        'ours, bare swap': baselines.BareSwap(data, recipe),
+        'textbook': baselines.Textbook(data, recipe),
+    }
     for label, product in baselines.sparse_products(
         data.edge_index, data.num_nodes
     ).items():
@@ -35,5 +39,8 @@ def epoch(name: str, device: str) -> Iterator[Row]:
         works |= {
             label: baselines.epoch_of(rival, recipe) for label, rival in rivals.items()
         }
+        for label, rival in rivals.items():
+            if device != 'cpu' and 'prepared' in label:
+                works[f'{label}, CUDA graph'] = baselines.epoch_of(rival, recipe, True)
         for label, ms in race(works, rounds=9).items():
             yield {'contender': label, 'ms': ms, 'MiB': peak_mib(works[label], device)}

@@ -12,6 +12,9 @@ from typing import Any
 
 import torch
 
+from pyg_dagnn.training.replay import Replay
+from pyg_dagnn.training.runs import side_by_side
+
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / 'benchmarks' / 'results'
 
@@ -98,19 +101,34 @@ def write(name: str, rows: list[Row]) -> None:
     partial.replace(RESULTS / f'{name}.csv')
 
 
-def resume(name: str, jobs: Iterable[Row], run: Callable[..., Row]) -> list[Row]:
-    """Each job's row: read back if it was saved, or else run and saved at once."""
-    saved, rows = read(name), []
-    for job in jobs:
-        key = {column: str(_short(value)) for column, value in job.items()}
-        row = next((row for row in saved if key.items() <= row.items()), None)
-        if row is None:
-            row = key | {column: str(_short(v)) for column, v in run(**job).items()}
-            print(*row.values(), flush=True)
-            saved.append(row)
-            write(name, saved)
-        rows.append(row)
-    return rows
+def resume(
+    name: str, jobs: Iterable[Row], run: Callable[..., Row], together: bool = False
+) -> list[Row]:
+    """Each job's row: read back if it was saved, or else run and saved at once.
+
+    Jobs that time nothing may run `together`, one on each core.
+    """
+
+    def find(job: Row) -> Row | None:
+        return next((row for row in saved if _texts(job).items() <= row.items()), None)
+
+    saved, jobs = read(name), list(jobs)
+    missing = [job for job in jobs if find(job) is None]
+    results = (side_by_side if together else map)(lambda job: run(**job), missing)
+    for job, result in zip(missing, results, strict=True):
+        saved.append(_texts(job | result))
+        print(*saved[-1].values(), flush=True)
+        write(name, saved)
+    return [find(job) for job in jobs]
+
+
+def _texts(row: Row) -> Row:
+    return {column: str(_short(value)) for column, value in row.items()}
+
+
+def replayed(work: Work) -> Work:
+    """`work` as a CUDA graph. It must not read anything back from the GPU."""
+    return Replay(work, torch.device('cuda'))
 
 
 def publish(name: str, rows: list[Row]) -> None:

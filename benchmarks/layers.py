@@ -80,6 +80,49 @@ def dagnn_prop(name: str, device: str) -> Iterator[Row]:
     )
 
 
+def training_rows(name: str, device: str) -> Iterator[Row]:
+    """The rows of the training nodes, or 1% of the large graph's."""
+    (edges, n), (channels, K) = graph(name, device), PROPS[name]
+    mask = (
+        torch.arange(n) % 100 == 0 if name == 'large' else load_dataset(name).train_mask
+    )
+    index = mask.nonzero().squeeze(1).to(device)
+    prop = DAGNNProp(channels, K, cached=True).to(device)
+    textbook = baselines.TextbookProp(prop.proj, K, cached=True)
+    forwards = {
+        'ours': lambda x: prop(x, edges, index=index),
+        'textbook': lambda x: textbook(x, edges)[index],
+    }
+    for label, product in baselines.sparse_products(edges, n).items():
+        for stacked in False, True:
+            forwards[f'{label}{", stacked" * stacked}'] = partial(
+                baselines.gated_hops,
+                product,
+                proj=prop.proj,
+                K=K,
+                stacked=stacked,
+                index=index,
+            )
+    x = torch.randn(n, channels, device=device)
+    return compare(forwards, [prop], x, 3 if name == 'large' else 7)
+
+
+def other_sums(learned: bool, device: str) -> Iterator[Row]:
+    """`GCNConv` with learned edge weights, or else with `aggr='mean'`."""
+    index, n = graph('PubMed', device)
+    options = {} if learned else {'aggr': 'mean'}
+    ours, theirs = (cls(64, 64, **options).to(device) for cls in (GCNConv, pyg.GCNConv))
+    theirs.lin, theirs.bias = ours.lin, ours.bias
+    weights = torch.nn.ParameterList(
+        [torch.rand(index.size(1), device=device)] * learned
+    )
+    forwards = {
+        'ours': lambda x: ours(x, index, *weights),
+        'PyG, edge_index': lambda x: theirs(x, index, *weights),
+    }
+    return compare(forwards, [ours, weights], torch.randn(n, 64, device=device))
+
+
 def gcn_conv(cached: bool, device: str) -> Iterator[Row]:
     index, n = graph('PubMed', device)
     forms = {'edge_index': index}
@@ -93,6 +136,11 @@ def gcn_conv(cached: bool, device: str) -> Iterator[Row]:
         layers.append(pyg.GCNConv(64, 64, cached=cached).to(device))
         layers[-1].load_state_dict(ours.state_dict())
         forwards[f'PyG, {form}'] = partial(layers[-1], edge_index=adj)
+    if cached:
+        product = baselines.sparse_products(index, n)['torch CSR, transpose prepared']
+        forwards['torch CSR, transpose prepared'] = lambda x: product(ours.lin(x)).add_(
+            ours.bias
+        )
     if cached and device == 'cpu':
         forwards['PyG under torch.compile'] = partial(
             torch.compile(layers[1]), edge_index=index
@@ -141,5 +189,15 @@ def deep(device: str) -> Iterator[Row]:
         'ours': lambda x: lean(x, index),
         'ours, hops kept': lambda x: prop(x, index),
         'textbook': lambda x: textbook(x, index),
+    }
+    product = baselines.sparse_products(index, n)['torch CSR, transpose prepared']
+    gates = {'proj': prop.proj, 'K': 200}
+    forwards |= {
+        'torch CSR, transpose prepared': partial(
+            baselines.gated_hops, product, **gates, stacked=False
+        ),
+        'torch CSR, checkpointed': partial(
+            baselines.checkpointed_hops, product, **gates
+        ),
     }
     return compare(forwards, [prop, lean], torch.randn(n, 64, device=device), rounds=3)

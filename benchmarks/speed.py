@@ -15,11 +15,17 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     **{f'Epoch, {name}': partial(epochs.epoch, name) for name in PLANETOID},
     **{f'DAGNNProp, {name}': partial(layers.dagnn_prop, name) for name in layers.PROPS},
     **{
+        f'Training rows, {name}': partial(layers.training_rows, name)
+        for name in layers.PROPS
+    },
+    **{
         f'{layer}, {name}': partial(work, name)
         for (layer, work), name in product(series.LAYERS.items(), series.SIZES)
     },
     'GCNConv, not cached': partial(layers.gcn_conv, False),
     'GCNConv, cached': partial(layers.gcn_conv, True),
+    'GCNConv, mean': partial(layers.other_sums, False),
+    'GCNConv, learned weights': partial(layers.other_sums, True),
     **{
         f'{layer}, {kind}': partial(layers.changing_graphs, kind, layer)
         for layer, kind in product(
@@ -28,6 +34,7 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     },
     'K = 200, recompute': layers.deep,
 }
+OWN_LOOPS = {'ours, own loop': 'Own loop', 'ours, bare swap': 'Bare swap'}
 
 
 def main(arguments: list[str]) -> None:
@@ -44,6 +51,8 @@ def main(arguments: list[str]) -> None:
     for threads, (work, measure) in product(counts, WORK.items()):
         key = {'work': work, 'threads': str(threads)}
         others = [row for row in rows if not key.items() <= row.items()]
+        if threads == 1 and len(counts) > 1 and work.endswith(', large'):
+            continue  # minutes each, and a second thread clearly pays there
         if args.only in work and not (args.resume and len(others) < len(rows)):
             print(work, threads, flush=True)
             torch.set_num_threads(threads)
@@ -56,19 +65,24 @@ def main(arguments: list[str]) -> None:
             write(name, rows)
 
     for threads, group in groupby(read(name), lambda row: row['threads']):
-        table = [
-            summary(list(same)) for _, same in groupby(group, lambda row: row['work'])
+        works = [list(same) for _, same in groupby(group, lambda row: row['work'])]
+        table = [summary(rows[0], rows[0]['work'], rows) for rows in works]
+        table[3:3] = [
+            summary(row, row['work'].replace('Epoch', label), rows)
+            for contender, label in OWN_LOOPS.items()
+            for rows in works
+            for row in rows
+            if row['contender'] == contender
         ]
         publish(f'{name}-{threads}' if on_cpu else name, table)
 
 
-def summary(rows: list[Row]) -> Row:
+def summary(ours: Row, work: str, rows: list[Row]) -> Row:
     """Ours beside the plainest rival and the fastest one."""
-    ours = rows[0]
     rivals = [row for row in rows if not row['contender'].startswith('ours')]
     plain, best = rivals[0], min(rivals, key=lambda row: float(row['ms']))
     return {
-        'Work': ours['work'],
+        'Work': work,
         'Ours, ms': float(ours['ms']),
         'Against plain PyG': f'{float(plain["ms"]) / float(ours["ms"]):.1f}×',
         'Against the best rival': f'{float(best["ms"]) / float(ours["ms"]):.1f}×',

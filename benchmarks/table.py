@@ -29,7 +29,8 @@ def main(arguments: list[str]) -> None:
             {'model': model, 'split': split, 'seed': seed}
             for seed, split in product(range(RUNS[model]), SPLITS)
         ]
-        resume(f'table-{name}-{model}', jobs, partial(run, name, args.device))
+        one = partial(run, name, args.device)
+        resume(f'table-{name}-{model}', jobs, one, args.device == 'cpu')
     for split in SPLITS:
         publish(f'table-{split}', [summary(model, split) for model in RUNS])
 
