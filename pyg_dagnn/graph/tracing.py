@@ -5,11 +5,14 @@ import warnings
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 
 def is_compiling() -> bool:
     """Whether torch.compile, torch.export or make_fx runs. They take our operators."""
-    return torch.compiler.is_compiling() or get_proxy_mode() is not None
+    return torch.compiler.is_compiling() or (
+        is_in_torch_dispatch_mode() and get_proxy_mode() is not None  # cheapest first
+    )
 
 
 def plain_recorder() -> str | None:

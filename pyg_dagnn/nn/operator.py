@@ -99,7 +99,9 @@ class Operator:
         return torch.stack(ends), {'edge_weight': edges.weight, **rectangle}
 
     def _widened(self, x: Tensor) -> Tensor:
-        return dense(x).to(torch.promote_types(x.dtype, self.dtype))
+        if x.dtype != self.dtype:
+            x = x.to(torch.promote_types(x.dtype, self.dtype))
+        return dense(x)
 
 
 class Kernels(Operator):

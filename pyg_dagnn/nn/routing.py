@@ -125,8 +125,10 @@ def _repays_sorting(layer: Any, edge_index: Tensor) -> bool:
 def _watched(layer: Any, step: str) -> str | None:
     if layer._overrides(step):
         return f'{step} is overridden'
-    hooks = (f'_{step}_forward_pre_hooks', f'_{step}_forward_hooks')
-    return f'{step} has a hook' if any(getattr(layer, name) for name in hooks) else None
+    state = layer.__dict__
+    if state[f'_{step}_forward_pre_hooks'] or state[f'_{step}_forward_hooks']:
+        return f'{step} has a hook'
+    return None
 
 
 def calls(module: Any, name: str) -> bool:

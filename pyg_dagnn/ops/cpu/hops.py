@@ -4,6 +4,8 @@ Given the `reach` of a `graph.near.Near`, a sweep yields only the wanted rows, w
 come first, and each of its hops stops where those rows no longer depend on it.
 """
 
+import functools
+
 import numpy as np
 from torch import Tensor
 
@@ -29,8 +31,9 @@ class _Sweep:
         self.threads = thread_count((A.col.size + A.order.size) * self.width)
         self.hubs = np.empty((A.segment_row.size, self.width), self.dtype)
         self.wanted = self.gated = A.order.size
-        self.blocks = np.full(K + 1, A.blocks)  # that lie within each number of steps
-        if reach is not None:
+        if reach is None:
+            self.blocks = _everywhere(A.blocks, K)  # within each number of steps
+        else:
             self.wanted, self.blocks = int(reach[0]), -(-reach // A.block_rows)
             self.gated = min(int(self.blocks[0]) * A.block_rows, A.order.size)
 
@@ -55,6 +58,11 @@ class _Sweep:
 
     def trimmed(self, x: Array) -> Tensor:
         return tensor(resized(x, self.channels, self.threads, self.lanes))
+
+
+@functools.lru_cache
+def _everywhere(blocks: int, K: int) -> Array:
+    return np.full(K + 1, blocks)
 
 
 def product(matrix: CSR, x: Tensor) -> Tensor:

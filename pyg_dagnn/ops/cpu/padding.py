@@ -17,13 +17,14 @@ def resized(x: Array, width: int, threads: int, lanes: Lanes) -> Array:
     if x.shape[1] == width:
         return x
     out = array(len(x), width, dtype=x.dtype)
-    _resize(threads, x, _shared(*sorted((x.shape[1], width)), x.dtype), out, lanes)
+    _resize(threads, x, _shared(x.shape[1], width, x.itemsize), out, lanes)
     return out
 
 
 @functools.cache
-def _shared(narrow: int, wide: int, dtype: np.dtype) -> Array:
-    return (np.arange(wide) < narrow).astype(dtype)[None]
+def _shared(old: int, new: int, itemsize: int) -> Array:
+    """A row that is one in the columns which both widths have."""
+    return (np.arange(max(old, new)) < min(old, new)).astype(f'f{itemsize}')[None]
 
 
 @helper
