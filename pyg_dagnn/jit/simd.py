@@ -3,6 +3,9 @@
 A row supports ``a + b``, ``a * b`` and ``scalar * a``. Its length has to be
 known when a kernel compiles, so it travels in the type of a ``lanes`` argument.
 LLVM maps rows onto whichever vector instructions the machine has.
+
+With `ragged` lanes, a row may overhang its matrix's last column: it reads zeros
+there, and writes nothing.
 """
 
 import operator
@@ -19,7 +22,7 @@ from numba.extending import (
     type_callable,
 )
 
-Lanes = tuple[bool, ...]
+Lanes = tuple[int, ...]  # of booleans, or of integers if ragged
 
 _STEP = 4  # numbers for each element of a `Lanes` tuple
 _CACHE_LINE = 64
@@ -39,10 +42,15 @@ def tiling(channels: int, itemsize: int) -> tuple[int, Lanes]:
     return tiles * tile, (False,) * (tile // _STEP)
 
 
+def ragged(lanes: Lanes) -> Lanes:
+    return (0,) * len(lanes)
+
+
 class Row(types.Type):
-    def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
-        super().__init__(f'Row({dtype} x {count})')
+    def __init__(self, dtype: Any, lanes: Any) -> None:
+        self.dtype, self.count = dtype, lanes.count * _STEP
+        self.ragged = lanes.dtype != types.boolean
+        super().__init__(f'Row({dtype} x {self.count}{"?" * self.ragged})')
 
 
 @register_model(Row)
@@ -62,6 +70,35 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(matrix.data, [builder.add(builder.mul(i, width), j)])
 
 
+def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> Any:
+    """Load or store, as `signature` returns a row or not, up to the last column."""
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
+    j = context.cast(builder, args[2], signature.args[2], types.int64)
+    left = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), j), _I32)
+    lane = ir.VectorType(_I32, row.count)(list(range(row.count)))
+    mask = builder.icmp_signed('<', lane, _repeated(builder, left, row.count))
+    vector = context.get_value_type(row)
+    address = _address(context, builder, signature, args)
+    operands = [builder.bitcast(address, vector.as_pointer()), _I32(4), mask]
+    verb, result, operands = (
+        ('load', vector, [*operands, vector(None)])
+        if signature.return_type == row
+        else ('store', ir.VoidType(), [args[3], *operands])
+    )
+    name = f'llvm.masked.{verb}.v{row.count}f{row.dtype.bitwidth}.p0'
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, name), operands
+    )
+
+
+def _repeated(builder: Any, number: Any, count: int) -> Any:
+    vector = builder.insert_element(
+        ir.VectorType(number.type, count)(None), number, _I32(0)
+    )
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)(None))
+
+
 @intrinsic
 def length(_: Any, lanes: Any) -> Any:
     """How many numbers a row of these lanes holds."""
@@ -72,16 +109,18 @@ def length(_: Any, lanes: Any) -> Any:
 @intrinsic
 def zeros(_: Any, matrix: Any, lanes: Any) -> Any:
     """A row of zeros with the matrix's dtype."""
-    row = Row(matrix.dtype, lanes.count * _STEP)
+    row = Row(matrix.dtype, lanes)
     return row(matrix, lanes), lambda context, *_: context.get_value_type(row)(None)
 
 
 @intrinsic
 def load(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
     """matrix[i, j : j + length(lanes)]"""
-    row = Row(matrix.dtype, lanes.count * _STEP)
+    row = Row(matrix.dtype, lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if row.ragged:
+            return _masked(context, builder, signature, args, row)
         address = _address(context, builder, signature, args)
         address = builder.bitcast(address, context.get_value_type(row).as_pointer())
         return builder.load(address, align=4)
@@ -94,6 +133,9 @@ def store(_: Any, matrix: Any, i: Any, j: Any, row: Any) -> Any:
     """matrix[i, j : j + len(row)] = row"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if row.ragged:
+            _masked(context, builder, signature, args, row)
+            return
         address = _address(context, builder, signature, args)
         address = builder.bitcast(address, args[3].type.as_pointer())
         builder.store(args[3], address, align=4)
@@ -161,9 +203,7 @@ def _define(python_operator: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (left, row), (a, b) = signature.args, args
         if left != row:  # a scalar: repeat it in every lane
-            a = context.cast(builder, a, left, row.dtype)
-            a = builder.insert_element(b.type(None), a, _I32(0))
-            a = builder.shuffle_vector(a, a, ir.VectorType(_I32, row.count)(None))
+            a = _repeated(builder, context.cast(builder, a, left, row.dtype), row.count)
         # `contract` allows fused multiply-adds and assumes nothing about NaN.
         return getattr(builder, instruction)(a, b, flags=['contract'])
 

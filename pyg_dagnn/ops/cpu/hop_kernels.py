@@ -1,8 +1,8 @@
 """Kernels for one hop, and for the steps of a series and of K gated hops.
 
-Dense matrices are C-ordered and padded to whole tiles of `lanes`. Each task owns
-one block of output rows, and `blocks[d]` of them lie within d steps of the rows that
-are wanted. docs/kernels.md derives the backward pass.
+Dense matrices are C-ordered, and whole tiles of `lanes` unless those are ragged. Each
+task owns one block of output rows, and `blocks[d]` of them lie within d steps of the
+wanted rows. docs/kernels.md derives the backward pass.
 """
 
 from typing import Any

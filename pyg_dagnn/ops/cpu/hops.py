@@ -12,7 +12,7 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, tensor, view
 from pyg_dagnn.jit.compiler import Array
-from pyg_dagnn.jit.simd import tiling
+from pyg_dagnn.jit.simd import ragged, tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import hop_kernels as kernels
 from pyg_dagnn.ops.cpu.padding import resized
@@ -22,13 +22,20 @@ Reach = Array | None
 
 
 class _Sweep:
-    """What stays the same from hop to hop: the matrix, the padding, the threads."""
+    """What stays the same from hop to hop: the matrix, the width, the threads.
 
-    def __init__(self, matrix: CSR, x: Tensor, K: int = 0, reach: Reach = None) -> None:
+    Padding rows to whole tiles takes two copies. Only gated hops repay that.
+    """
+
+    def __init__(
+        self, matrix: CSR, x: Tensor, K: int = 0, reach: Reach = None, pad: bool = False
+    ) -> None:
         self.A = A = matrix.derive(schedule)
         self.channels, self.dtype, self.whole = x.size(1), A.value.dtype, reach is None
         self.width, self.lanes = tiling(self.channels, x.element_size())
         self.threads = thread_count((A.col.size + A.order.size) * self.width)
+        if not pad and self.width != self.channels:
+            self.width, self.lanes = self.channels, ragged(self.lanes)
         self.hubs = np.empty((A.segment_row.size, self.width), self.dtype)
         self.wanted = self.gated = A.order.size
         if reach is None:
@@ -67,24 +74,23 @@ def _everywhere(blocks: int, K: int) -> Array:
 
 def product(matrix: CSR, x: Tensor) -> Tensor:
     sweep = _Sweep(matrix, x)
-    return sweep.trimmed(sweep.multiply(sweep.padded(x), sweep.rows()))
+    return tensor(sweep.multiply(view(x), sweep.rows()))
 
 
 def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:
     width, lanes = tiling(a.size(1), a.element_size())
-    threads = thread_count(len(i) * width)
-    left, right = (resized(view(x), width, threads, lanes) for x in (a, b))
-    out = array(len(i), dtype=left.dtype)
-    kernels.dots(threads, left, view(i), right, view(j), out, lanes)
+    left, lanes = view(a), lanes if width == a.size(1) else ragged(lanes)
+    out, threads = array(len(i), dtype=left.dtype), thread_count(len(i) * width)
+    kernels.dots(threads, left, view(i), view(b), view(j), out, lanes)
     return tensor(out)
 
 
 def series(matrix: CSR, x: Tensor, c: Tensor, reach: Reach = None) -> Tensor:
     sweep = _Sweep(matrix, x, len(c) - 1, reach)
     out = sweep.rows()
-    args = (sweep.padded(x), sweep.hubs, view(c), out, sweep.rows(), sweep.lanes)
+    args = (view(x), sweep.hubs, view(c), out, sweep.rows(), sweep.lanes)
     kernels.series(sweep.threads, sweep.A, sweep.blocks, *args)
-    return sweep.trimmed(out if sweep.whole else out[: sweep.wanted].copy())
+    return tensor(out if sweep.whole else out[: sweep.wanted].copy())
 
 
 def series_backward(
@@ -92,10 +98,10 @@ def series_backward(
 ) -> tuple[Tensor, Tensor]:
     sweep = _Sweep(transpose, x, len(c) - 1, reach)
     grad_x, grad_c = sweep.rows(), np.empty(len(c), sweep.dtype)
-    inputs = (sweep.padded(grad, len(x)), sweep.hubs, view(c), sweep.padded(x))
+    inputs = (sweep.padded(grad, len(x)), sweep.hubs, view(c), view(x))
     buffers = (sweep.rows(2), np.zeros(sweep.A.blocks), grad_x, grad_c)
     kernels.walk(sweep.threads, sweep.A, sweep.blocks, *inputs, *buffers, sweep.lanes)
-    return sweep.trimmed(grad_x), tensor(grad_c)
+    return tensor(grad_x), tensor(grad_c)
 
 
 def gated_forward(
@@ -107,7 +113,7 @@ def gated_forward(
     hop_slots: int,
     gate_slots: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    sweep = _Sweep(matrix, x, K)
+    sweep = _Sweep(matrix, x, K, pad=True)
     hops = sweep.rows(hop_slots)
     out, gates = _blend(sweep, x, s, b, hops, hops[:0], gate_slots)
     return out, tensor(hops), gates
@@ -123,7 +129,7 @@ def gated_rows_forward(
     gate_slots: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the wanted rows of the first `kept` hops, from hop 0 on."""
-    sweep = _Sweep(matrix, x, len(reach) - 1, reach)
+    sweep = _Sweep(matrix, x, len(reach) - 1, reach, pad=True)
     hops = array(kept, sweep.gated, sweep.width, dtype=sweep.dtype)
     out, gates = _blend(sweep, x, s, b, sweep.rows(2), hops, gate_slots)
     return out, tensor(hops), gates
@@ -151,7 +157,7 @@ def gated_backward(
     reach: Reach = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     g, K = view(gates), len(gates) - 1
-    sweep, slopes = _Sweep(matrix, x, K, reach), np.empty_like(g)
+    sweep, slopes = _Sweep(matrix, x, K, reach, pad=True), np.empty_like(g)
     G = [sweep.rows(), sweep.rows()]
     grad_s = np.zeros((sweep.blocks[0], sweep.width), g.dtype)  # a row for each task
     weight, grad_out = sweep.padded(s), sweep.padded(grad, sweep.gated)
@@ -171,7 +177,7 @@ def gated_backward(
         for buffer in () if sweep.whole else G:
             buffer.fill(0)
 
-    back = _Sweep(matrix.t(), x)  # as many entries and rows, so the same blocks
+    back = _Sweep(matrix.t(), x, pad=True)  # of the same size, so with the same blocks
     args = (back.hubs, weight, grad_out, g, slopes, back.lanes)
     kernels.horner(back.threads, back.A, sweep.blocks, *G, *args)
     total = grad_s[:, : sweep.channels].sum(0, dtype=np.float64).astype(g.dtype)

@@ -16,7 +16,7 @@ SEGMENT = 4096  # longer rows are cut up, so that a hub occupies every thread
 MAX_BLOCK_ROWS = 256  # a block stays in cache from its product to its gates
 BLOCK_ENTRIES = 8192  # denser matrices get shorter blocks, and so still enough tasks
 SORTED_LENGTHS = 32  # beyond this, one mispredicted branch a row no longer shows
-MAX_SORTED_COLUMNS = 50_000  # beyond this, waiting for memory costs more than branches
+MAX_SORTED_ENTRIES = 1 << 17  # more leave the cache, and are quicker read in order
 NO_HUBS = np.empty(0, np.int64)
 
 
@@ -42,7 +42,7 @@ def schedule(matrix: CSR) -> Schedule:
     block_rows = min(max(BLOCK_ENTRIES * rows // max(col.size, 1), 1), MAX_BLOCK_ROWS)
     blocks = -(-rows // block_rows)
     order = np.empty(rows, np.int32)
-    lengths = SORTED_LENGTHS if matrix.shape[1] <= MAX_SORTED_COLUMNS else 0
+    lengths = SORTED_LENGTHS if col.size <= MAX_SORTED_ENTRIES else 0
     longest = _sort_blocks(rowptr, block_rows, order, np.empty(lengths + 2, np.int64))
 
     row = start = stop = first = NO_HUBS
