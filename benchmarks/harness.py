@@ -17,6 +17,7 @@ from pyg_dagnn.training.runs import side_by_side
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / 'benchmarks' / 'results'
+SLOW = 4
 
 Row = dict[str, Any]
 Work = Callable[[], object]
@@ -34,18 +35,22 @@ def seconds(work: Work) -> float:
 
 
 def race(
-    contenders: dict[str, Work], rounds: int = 7, turn: float = 0.1
+    contenders: dict[str, Work], rounds: int = 7, turn: float = 0.1, warm: bool = False
 ) -> dict[str, float]:
     """Median milliseconds a call, after warm-up, from turns taken in rotation.
 
     Rotation spreads a noisy machine's slow spells over all contenders. A turn lasts
     `turn` seconds or one call, so that short calls run warm, as they do in training.
+    Contenders that are `warm` have run before, and one of them whose call takes over
+    `SLOW` seconds gets a single turn.
     """
-    for work in contenders.values():
+    for work in () if warm else contenders.values():
         work()
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
+            if warm and turns[name] and turns[name][0] > SLOW:
+                continue
             times = [seconds(work)]
             while sum(times) < turn:
                 times.append(seconds(work))

@@ -50,7 +50,7 @@ def compare(
     for name, work in works.items():
         for a, b in zip(work(), want):
             assert (a - b).norm() <= 1e-4 * b.norm(), f'{name} disagrees'
-    for name, ms in race(works, rounds).items():
+    for name, ms in race(works, rounds, warm=True).items():
         yield {'contender': name, 'ms': ms, 'MiB': peak_mib(works[name], x.device.type)}
 
 

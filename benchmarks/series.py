@@ -98,7 +98,7 @@ def _race(
         'ours': lambda x: ours(x, index),
         'PyG, edge_index': lambda x: theirs(x, index),
     }
-    return compare(forwards | rivals, [ours], x, 3 if x.numel() > 10**6 else 7)
+    return compare(forwards | rivals, [ours], x, 3 if len(x) > 10**5 else 7)
 
 
 LAYERS = {'APPNP': appnp, 'Heat': heat, 'SSGConv': ssg_conv, 'TAGConv': tag_conv}
