@@ -48,6 +48,14 @@ def test_layers_match_the_oracle(cls, form, fuse, graph, x):
     assert_same(layer(x, *adj), want, [x, *layer.parameters()])
 
 
+@pytest.mark.parametrize('aggr', ['add', 'mean'])
+def test_learned_weights_and_means(kind, aggr, graph, x):
+    layer, inputs = build(kind, aggr=aggr).cuda(), [x, graph[1].requires_grad_()]
+    assert layer.route(x, *graph).name == 'message_and_aggregate'
+    got, layer.fuse = layer(x, *graph), False
+    assert_same(got, layer(x, *graph), inputs)
+
+
 @pytest.mark.parametrize('cached', [False, True])
 def test_a_small_graph_is_sorted_only_to_be_used_again(
     cls, cached, graph, x, monkeypatch

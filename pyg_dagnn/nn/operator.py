@@ -159,11 +159,8 @@ def operator_for(
     layer: Any, graph: Graph, x: Tensor, adj: Any, weight: Any
 ) -> Operator:
     """The fastest operator on `graph` that hides nothing from the layer's user."""
-    route, dtype, given = (
-        routing.route_of_hop(layer, x, adj, weight),
-        x.dtype,
-        graph.given,
-    )
+    route = routing.route_of_hop(layer, x, adj, weight)
+    dtype, given = x.dtype, graph.given
     if layer._promotes and given.form == EDGE_INDEX and given.weight is not None:
         dtype = torch.promote_types(dtype, given.weight.dtype)
     if route.name == routing.HOOKS:

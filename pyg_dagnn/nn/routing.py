@@ -82,9 +82,8 @@ def _calls_for_product(layer: Any) -> str | None:
     """Why a sparse input takes `message_and_aggregate` at any price, as in PyG."""
     if layer.explain or not layer.fuse or has_own_messages(layer):
         return None
-    if (layer.aggr in SUMS) != isinstance(layer.aggr_module, SumAggregation) or (
-        layer.aggr == 'mean'
-    ) != isinstance(layer.aggr_module, MeanAggregation):
+    kinds = ((SUMS, SumAggregation), (('mean',), MeanAggregation))
+    if any((layer.aggr in s) != isinstance(layer.aggr_module, c) for s, c in kinds):
         return 'aggr and aggr_module disagree, and a sparse input follows aggr'
     return _watched(layer, 'message_and_aggregate')
 

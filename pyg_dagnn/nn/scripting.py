@@ -93,11 +93,9 @@ class Scriptable:
             indexed = 'index' in inspect.signature(owner.forward).parameters
             owner._equation = owner.forward
             owner.forward = indexed_forward if indexed else forward
-            owner.forward.__name__ = 'forward'
             owner._loop = LOOPS[owner.__module__]
-            owner._loop.__name__ = (
-                '_loop'  # the name that TorchScript compiles it under
-            )
+            # TorchScript compiles a method under its function's name.
+            owner.forward.__name__, owner._loop.__name__ = 'forward', '_loop'
         return self
 
 

@@ -17,8 +17,10 @@ from pyg_dagnn.ops.series import series_hop_by_hop
 
 def can_take_rows(x: Tensor, index: Any) -> bool:
     """Elsewhere, all rows are computed and then selected."""
-    on_cpu = isinstance(index, Tensor) and index.is_cpu and x.is_cpu
-    return on_cpu and x.dim() == 2 and not is_compiling() and backend_for(x) is cpu
+    if is_compiling() or not (isinstance(index, Tensor) and index.is_cpu and x.is_cpu):
+        return False
+    some = bool(index.any()) if index.dtype == torch.bool else index.numel() > 0
+    return some and x.dim() == 2 and backend_for(x) is cpu
 
 
 def series_rows(matrix: CSR, x: Tensor, c: Tensor, index: Tensor) -> Tensor:
@@ -49,8 +51,6 @@ def _rows(
 ) -> Tensor:
     check_operands(matrix, x)
     near = neighbourhood(matrix, index, K)
-    if len(near.nodes) == 0:
-        return x[:0].clone()
     out = function.apply(
         near, x.index_select(0, near.nodes).to(matrix.value.dtype), *args
     )

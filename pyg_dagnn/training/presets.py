@@ -94,7 +94,8 @@ MODELS = {
         dict.fromkeys(PLANETOID, _KIPF),
     ),
     'sgc': Model(
-        lambda r, n, c, cached: SGConv(n, c, r.K, cached),
+        # Its cache holds the features, so it would never see nodes dropped.
+        lambda r, n, c, cached: SGConv(n, c, r.K, cached and not r.config.drop_node),
         ('K',),
         {
             'any': {'K': 2, 'lr': 0.2},

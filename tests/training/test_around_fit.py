@@ -118,3 +118,12 @@ def test_weights_keep_their_memory_and_their_strides(view):
         fit(one, communities(), SHORT)
     assert model.lin.weight.stride() == view.stride()
     assert_close(view, twin.lin.weight.data)
+
+
+def test_sgc_sees_the_nodes_that_are_dropped():
+    losses = []
+    for p in 0.0, 0.5:
+        torch.manual_seed(0)
+        recipe = preset('digits', 'sgc', consistency=True).but(epochs=1, drop_node=p)
+        losses += fit(recipe.build(60, 3), communities(), recipe.config).history
+    assert losses[0].train_loss != pytest.approx(losses[1].train_loss)
