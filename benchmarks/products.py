@@ -87,7 +87,7 @@ def main(arguments: list[str]) -> None:
     torch.set_num_threads(2)
     jobs = [{'graph': g, 'channels': c} for g, c in product(GRAPHS, WIDTHS)]
     table = [
-        {'Channels': name} | {row['channels']: against_the_best(row) for row in rows}
+        {'Graph': name} | {f'C = {r["channels"]}': against_the_best(r) for r in rows}
         for name, rows in groupby(
             resume('bare-products', jobs, run), lambda r: r['graph']
         )

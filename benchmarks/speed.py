@@ -34,6 +34,11 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     },
     'K = 200, recompute': layers.deep,
 }
+# Only here is it in doubt whether a second thread pays.
+SHORT_HOPS = [
+    f'{work}, {name}'
+    for work, name in product(('Epoch', 'DAGNNProp', 'Training rows'), PLANETOID)
+]
 OWN_LOOPS = {'ours, own loop': 'Own loop', 'ours, bare swap': 'Bare swap'}
 
 
@@ -51,8 +56,8 @@ def main(arguments: list[str]) -> None:
     for threads, (work, measure) in product(counts, WORK.items()):
         key = {'work': work, 'threads': str(threads)}
         others = [row for row in rows if not key.items() <= row.items()]
-        if threads == 1 and len(counts) > 1 and work.endswith(', large'):
-            continue  # minutes each, and a second thread clearly pays there
+        if threads != counts[0] and work not in SHORT_HOPS:
+            continue
         if args.only in work and not (args.resume and len(others) < len(rows)):
             print(work, threads, flush=True)
             torch.set_num_threads(threads)
