@@ -93,6 +93,9 @@ class Halo(Operator):
     def dropout(self, p: float) -> Operator:
         return replace(self, local=self.local.dropout(p))
 
+    def _plus(self, out: Tensor, gate: Tensor, hop: Tensor) -> Tensor:
+        return out.addcmul_(gate, hop)  # or freed sums leave holes between kept hops
+
     def _hop(self, x: Tensor) -> Tensor:
         dim, rows = self.layer.node_dim, self.block.rows
         out = self.local(self.block.with_halo(x.movedim(dim, 0)).movedim(0, dim))
@@ -121,7 +124,8 @@ class _WithHalo(torch.autograd.Function):
             grad[block.rows :].contiguous(),
         )
         block.exchange(inbox, outbox, shard.send_counts, shard.receive_counts)
-        return grad[: block.rows].index_add(0, block.send, inbox), None
+        own = _rows_like(grad, block.rows).copy_(grad[: block.rows])
+        return own.index_add_(0, block.send, inbox), None
 
 
 def _rows_like(x: Tensor, rows: int) -> Tensor:

@@ -71,7 +71,7 @@ class Operator:
         check_input(x, proj)
         out = torch.zeros_like(self._widened(x))
         for hop in self.hops(x, K):
-            out = out + proj(hop).sigmoid() * hop
+            out = self._plus(out, proj(hop).sigmoid(), hop)
         return self.rows(out, index)
 
     def rows(self, x: Tensor, index: OptTensor) -> Tensor:
@@ -87,6 +87,9 @@ class Operator:
             self._arguments = self._collect(self.graph.edges(self.dtype, x.device))
         adj, kwargs = self._arguments
         return self.layer.propagate(adj, x=x, **kwargs)
+
+    def _plus(self, out: Tensor, gate: Tensor, hop: Tensor) -> Tensor:
+        return out + gate * hop
 
     def _collect(self, edges: Any) -> tuple[Any, dict[str, Any]]:
         if self.like is not None:
