@@ -1,84 +1,100 @@
-"""Numbers from a table's cells, with either decimal mark."""
+"""Columns of text: as ids, and as numbers with either decimal mark."""
 
 import re
-from collections.abc import Sequence
-from typing import NoReturn
+from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from pyg_dagnn.data.table import Chunk, Table
+from pyg_dagnn.data.output import unescape
 
+Texts: TypeAlias = pa.Array | pa.ChunkedArray
+OTHER_MARK = {'.': ',', ',': '.'}
+_SPACES = " '\xa0\u202f\u2019"  # which group thousands too
 _NUMBER = re.compile(r'[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?', re.IGNORECASE)
-_LARGEST = np.finfo(np.float32).max
 
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def numbers(
-    table: Table, chunk: Chunk, columns: Sequence[int], advice: str = ''
-) -> np.ndarray:
-    """The columns in float64, or an error at the first cell that is not a number."""
-    cells = chunk.cells[:, columns]
+def where(mask: Texts) -> np.ndarray:
+    return np.flatnonzero(np.asarray(mask))
 
-    def fail(at: int, problem: str) -> NoReturn:
-        row, column = divmod(at, len(columns))
-        table.fail(problem, chunk.lines[row], columns[column])
 
-    text = '\n'.join(cells.ravel())
-    if table.decimal is None:
-        table.decimal, doubt = _decimal_mark(text, table.sep)
-        if doubt is not None:
-            at = text.count('\n', 0, doubt)
-            fail(
-                at, f'{cells.flat[at]!r} is ambiguous. Pass --decimal . or --decimal ,'
-            )
+def trimmed(texts: Texts) -> Texts:
+    texts = pc.utf8_trim_whitespace(texts)
+    if pc.any(pc.starts_with(texts, "'")).as_py():
+        return pa.array(map(unescape, texts.to_pylist()), texts.type)
+    return texts
 
-    mark = table.decimal or '.'
-    other = ',' if mark == '.' else '.'
-    if table.dialect.decimal:  # only then may the other mark group thousands
-        text = re.sub(rf'(?<=\d)\{other}(?=\d{{3}}(?!\d))', '', text)
-    if other in text:
-        at = text.count('\n', 0, text.index(other))
-        if is_number(cell := cells.flat[at].strip()):
-            fail(at, f'{cell!r} does not fit the mark {mark!r}. Pass --decimal.')
-    texts = (
-        text.replace(mark, '.')
-        .replace('\N{MINUS SIGN}', '-')
-        .replace('_', '?')
-        .split('\n')
+
+def find(names: Texts, ids: Texts) -> np.ndarray:
+    """Each name's place among the ids, or -1. Failing an exact match, `2.0` is `2`,
+    and an accent may be one character with its letter, or two."""
+    found = pc.index_in(names, ids)
+    if found.null_count:
+        plain = [without_zeros(_decomposed(texts)) for texts in (names, ids)]
+        if not (plain[0] is names and plain[1] is ids):
+            found = pc.coalesce(found, pc.index_in(*plain))
+    return np.asarray(found.fill_null(-1))
+
+
+def without_zeros(texts: Texts) -> Texts:
+    """`2.0` as `2`."""
+    if not pc.any(pc.match_substring(texts, '.0')).as_py():
+        return texts
+    return pc.replace_substring_regex(texts, r'^(-?\d+)\.0+$', r'\1')
+
+
+def _decomposed(texts: Texts, form: str = 'NFD') -> Texts:
+    ascii = pc.all(pc.string_is_ascii(texts)).as_py()
+    return texts if ascii else pc.utf8_normalize(texts, form)
+
+
+def id_order(ids: Texts) -> np.ndarray:
+    """Shorter ids first, then by text, so that numbers come in their own order."""
+    keys = pa.table({'length': pc.utf8_length(ids), 'text': ids})
+    order = pc.sort_indices(keys, [(key, 'ascending') for key in keys.column_names])
+    return np.asarray(order, np.int64)
+
+
+def look_alikes(names: Texts) -> list[list[str]]:
+    """Groups of names that may be one name, typed in several ways."""
+    keys = pc.utf8_rtrim(pc.utf8_lower(_decomposed(names, 'NFKD')), '.')
+    table = pa.table({'key': keys, 'name': names})
+    groups = table.group_by('key', use_threads=False).aggregate([('name', 'list')])
+    lists = groups['name_list']
+    return lists.filter(pc.greater(pc.list_value_length(lists), 1)).to_pylist()
+
+
+def fits(texts: Texts, mark: str) -> Texts:
+    """Which cells are numbers, with this decimal mark and perhaps groups of three."""
+    whole = rf'\d+|[1-9]\d?\d?([{OTHER_MARK[mark]}{_SPACES}]\d\d\d)+'
+    digits = rf'({whole})([{mark}]\d*)?|[{mark}]\d+'
+    return pc.match_substring_regex(
+        texts, rf'^[-+\x{{2212}}]?({digits})([eE][-+]?\d+)?$'
     )
-    try:
-        values = np.array(texts, np.float64)
-    except ValueError:
-        values = np.array([_float(cell) for cell in texts])
-    for at in np.flatnonzero(~(np.abs(values) <= _LARGEST))[:1]:
-        cell = cells.flat[at].strip()
-        found = f'{cell!r} is not a finite number' if cell else 'the cell is empty'
-        fail(at, f'{found}.{advice}')
-    return values.reshape(cells.shape)
 
 
-def _decimal_mark(text: str, sep: str) -> tuple[str | None, int | None]:
-    """The mark that the numbers show, and the place of one that could be either."""
-    usual = ',' if sep == ';' else '.'
-    marked = {
-        m: re.search(rf'(?m)^[ +-]*\d*\{m}\d+([eE][-+]?\d+)? *$', text)
-        for m in '.,'
-        if m in text
-    }
-    if marked.get(usual):
-        return usual, None
-    other = '.' if usual == ',' else ','
-    if not (first := marked.get(other)):
-        return None, None
-    grouped = rf'(?m)^[ +-]*[1-9]\d{{0,2}}\{other}\d{{3}} *$'  # 1,234: or a thousand?
-    return other, None if other in re.sub(grouped, '', text) else first.start()
+def shown_mark(texts: Texts, usual: str) -> str | None:
+    """The decimal mark, if these cells show it. `1,234` alone may be a thousand."""
+    texts = trimmed(pc.unique(texts))
+    ours, theirs = fits(texts, usual), fits(texts, OTHER_MARK[usual])
+    for mark, evidence in (
+        (usual, pc.and_not(ours, theirs)),
+        (OTHER_MARK[usual], pc.and_not(theirs, ours)),
+        (usual, pc.and_(ours, pc.match_substring(texts, usual))),
+    ):
+        if pc.any(evidence).as_py():
+            return mark
+    return None
 
 
-def _float(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        return np.nan
+def parse(texts: Texts, mark: str) -> np.ndarray:
+    """float64, with NaN for what is not a number."""
+    texts = pc.if_else(fits(texts, mark), texts, 'nan')
+    texts = pc.replace_substring_regex(texts, f'[{OTHER_MARK[mark]}{_SPACES}+]', '')
+    texts = pc.replace_substring(pc.replace_substring(texts, mark, '.'), '\u2212', '-')
+    return np.asarray(texts.cast(pa.float64()))

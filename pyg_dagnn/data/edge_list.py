@@ -1,243 +1,197 @@
-"""The edge list: a source, a target and perhaps a weight."""
+"""A table of edges: which columns are its ends and its weight, and its repeats."""
 
-from typing import NamedTuple
+import re
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
 
-from pyg_dagnn.data.cells import is_number, numbers
-from pyg_dagnn.data.ids import Numbering, id_order
-from pyg_dagnn.data.node_table import Key
-from pyg_dagnn.data.table import COMMENT_HINT, Table, trimmed
+from pyg_dagnn.data import headers
+from pyg_dagnn.data.cells import Texts, find, is_number
+from pyg_dagnn.data.formats import Graph, from_matrix
+from pyg_dagnn.data.messages import option
+from pyg_dagnn.data.table import Key, Table, role
+from pyg_dagnn.data.text import Text
 
-SOURCES = (
-    'source',
-    'src',
-    'from',
-    'source_id',
-    'node1',
-    'node_1',
-    'id1',
-    'id_1',
-    'citing',
-)
-TARGETS = (
-    'target',
-    'dst',
-    'to',
-    'target_id',
-    'node2',
-    'node_2',
-    'id2',
-    'id_2',
-    'cited',
-    'destination',
-)
-WEIGHTS = (
-    'weight',
-    'weights',
-    'w',
-    'value',
-    'count',
-    'score',
-    'strength',
-    'similarity',
-)
+WEIGHTS = 'weight weights w value count score strength similarity'.split()  # noqa: SIM905
 MERGES = ('sum', 'mean', 'max')
+EARLIEST_TIME = 1e7  # 20240131, or seconds since 1970
 
 
-class EdgeRows(NamedTuple):
-    """One entry for each row of the file."""
-
-    ids: pd.Index
-    ends: np.ndarray  # [2, rows], numbered as `ids`
-    weight: np.ndarray | None
-    lines: np.ndarray
-
-
-def find_header(table: Table, header: bool | None, ids: pd.Index | None) -> list[str]:
-    """Skip any title, and tell a header from a first edge."""
-    full = [(n, row) for n, row in table.top() if len(row) > 1]
-    later = table.sample[min(len(table.sample) // 2, 10) :]
-    numeric_ids = all(is_number(cell) for row in later for cell in row[:2])
-    weighted = all(len(row) > 2 and is_number(row[2]) for row in later)
-
-    def is_edge(n: int, row: list[str]) -> bool | None:
-        """None if nothing shows either way."""
-        if (
-            len(row) > table.width
-            or weighted
-            and len(row) > 2
-            and not is_number(row[2])
-        ):
-            return False
-        if ids is not None:
-            return any(cell in ids for cell in row[:2]) or all(map(is_number, row))
-        if numeric_ids or weighted:
-            return (
-                is_number(row[2])
-                if weighted and len(row) > 2
-                else all(map(is_number, row[:2]))
-            )
-        return _recurs(table, n, row[:2]) or None
-
-    if header is not False:
-        for n, row in full:
-            cells = {cell.casefold() for cell in row}
-            if cells & {*SOURCES} and cells & {*TARGETS} and not is_edge(n, row):
-                return table.begin(n, True)
-    above = None
-    for n, row in full:
-        verdict = is_edge(n, row)
-        if verdict is None and header is None:
-            table.fail(
-                f'cannot tell if {table.sep.join(row)!r} is a header or an edge. '
-                'Pass --edges-header or --no-edges-header.',
-                table.lines[n],
-            )
-        if verdict is not False:
-            return (
-                table.begin(n, bool(header))
-                if above is None
-                else _begin_above(table, above, header)
-            )
-        if len(row) == table.width:
-            above = n
-    return table.begin(full[0][0] if full else 0, bool(header))
+def from_text(
+    text: Text,
+    header: bool | None,
+    keys: list[Key | None],
+    ids: Texts | None,
+    first: int,
+) -> Graph:
+    """An edge list, one of KONECT's with two kinds of node, or a dense matrix."""
+    table = headers.edge_table(text, header, keys, ids)
+    if not any(keys) and (graph := _as_matrix(table, first)):
+        return graph
+    if re.match(r'bip\b', text.comments.get(1, '')):
+        for column, side in zip(table.frame, 'rc'):
+            table.frame[column] = side + table.frame[column].str.strip()
+    return Graph(table)
 
 
-def _begin_above(table: Table, row: int, header: bool | None) -> list[str]:
-    notes = table.begin(row, header is not False)
-    if table.header:
-        notes.append(f'took line {table.lines[row]} of {table.path.name} as a header')
-    return notes
+def _as_matrix(table: Table, first: int) -> Graph | None:
+    size = len(table.frame)
+    skip = table.width - size
+    if size < 3 or skip not in (0, 1):
+        return None
+    ids = table.text(0).to_pylist() if skip else table.header
+    matches = bool(skip) and ids == table.names[1:]
+    columns = range(skip, table.width)
+    named = table.named(headers.SOURCES) is not None
+    if not matches and (named or skip and not table.has_row_names):
+        return None
+    if not all(is_number(table.cell(0, column)) for column in columns):
+        return None
+    A = np.stack([table.floats(column) for column in columns], 1)
+    # Three or four edges with as many columns are square too.
+    plain = size > 4 or not A.diagonal().any() or np.array_equal(A, A.T)
+    if not plain and matches and table.counts_rows:
+        advice = f'For edges, pass {option("source")} and {option("target")}.'
+        table.fail(f'this may be a matrix, or {size} edges. {advice}')
+    if plain or matches:
+        A = np.stack([table.numbers(column) for column in columns], 1)
+        return from_matrix(table.name, A, ids or first)
+    return None
 
 
-def _recurs(table: Table, row: int, cells: list[str]) -> bool:
-    """Whether a later row names one of these nodes."""
-    later = (
-        chunk.cells[chunk.lines > table.lines[row], :2] for chunk in table.chunks()
-    )
-    if any(cell in other[:2] for other in table.sample[row + 1 :] for cell in cells):
-        return True
-    return len(cells) == table.width and any(
-        (ends == c).any() for ends in later for c in cells
-    )
+def choose_columns(
+    table: Table,
+    source: Key | None,
+    target: Key | None,
+    weight: Key | None,
+    ids: Texts | None,
+) -> tuple[list[int], int | None]:
+    """The two ends, and the weight. Where the table does not show them, ask."""
+    columns = list(range(table.has_row_names and table.width > 2, table.width))
+    names = table.names[columns[0] :]
+    nameless = not table.header or all(map(is_number, names))
+    if weight in (None, 'none'):
+        chosen = table.named(WEIGHTS) if weight is None else None
+    else:
+        chosen = table.column(weight, 'weight')
+    named = [table.named(headers.SOURCES), table.named(headers.TARGETS)]
+    if source is not None and target is not None:
+        ends = [table.column(source, 'source'), table.column(target, 'target')]
+    elif source is not None or target is not None:
+        raise ValueError(f'{option("source")} and {option("target")} go together.')
+    elif named[0] is not None and named[1] is not None:
+        ends = [named[0], named[1]]
+        if role(table.names[ends[0]]) in ('head', 'u'):  # either may come first
+            ends.sort()
+    else:
+        spare = [c for c in columns if c != chosen or len(columns) == 2]
+        ends = _unnamed_ends(table, spare, ids, chosen is None)
+    if ends[0] == ends[1] or weight is not None and chosen in ends:
+        table.fail('the source, the target and the weight must be different columns.')
+    if weight is not None or chosen not in (None, *ends):
+        return ends, chosen
 
-
-def read_rows(table: Table, ids: pd.Index | None, weight: Key | None) -> EdgeRows:
-    """Without `ids`, the nodes are those that the edges name."""
-    end_columns, weight_column = _columns(table, weight)
-    numbering, ends, weights, lines = Numbering(ids), [], [], []
-    for chunk in table.chunks():
-        cells = chunk.cells[:, end_columns]
-        found = numbering.numbers(cells)
-        for row, end in np.argwhere(found < 0)[:1]:
-            problem = _unknown(trimmed(cells[row, end]))
-            table.fail(problem, chunk.lines[row], end_columns[end])
-        ends.append(found.T.copy())
-        lines.append(chunk.lines)
-        if weight_column is not None:
-            weights.append(numbers(table, chunk, [weight_column])[:, 0])
-            for row in np.flatnonzero(weights[-1] < 0)[:1]:
-                problem = f'the weight {weights[-1][row]:g} is negative.'
-                table.fail(problem, chunk.lines[row], weight_column)
-
-    if table.comments and table.dialect.comments is None:
-        for name in [name for name in numbering.nodes if name[0] in '#%'][:1]:
-            table.fail(f'the id {name!r} looks like a comment.{COMMENT_HINT}')
-    index = np.concatenate(ends, axis=1)
-    if ids is None:
-        names = np.array(list(numbering.nodes), object)
-        order = id_order(names)
-        ids = pd.Index(names[order], object)
-        index = order.argsort().astype(np.int32)[index]
-    return EdgeRows(
-        ids,
-        index,
-        np.concatenate(weights) if weights else None,
-        np.concatenate(lines),
-    )
-
-
-def _unknown(name: str) -> str:
-    if not name:
-        return 'the id is empty.'
-    return f'node {name!r} is not in the node table.' + (
-        COMMENT_HINT if name[0] in '#%' else ''
-    )
-
-
-def _columns(table: Table, weight: Key | None) -> tuple[list[int], int | None]:
-    named = [table.named(SOURCES), table.named(TARGETS)]
-    ends = [0, 1] if None in named else [n for n in named if n is not None]
-    if weight is not None:
-        return ends, None if weight == 'none' else table.column(weight, '--weight')
-    if (column := table.named(WEIGHTS)) is not None and column not in ends:
-        return ends, column
-    others = [c for c in range(table.width) if c not in ends and c > min(ends)]
-    if table.header is None and len(others) == 1:
-        return ends, 2
+    others = [c for c in columns if c not in ends and c > min(ends)]
     for column in others:
-        if all(
-            column < len(row) and is_number(row[column])
-            for row in table.sample[table.start :]
-        ):
-            problem = (
-                'is this the weight? Pass --weight with its column, or --weight none.'
+        sample = [cell for cell in table.sample(column) if cell]
+        numeric = bool(sample) and all(map(is_number, sample))
+        is_time = numeric and table.floats(column).min() >= EARLIEST_TIME
+        if nameless and others == [max(ends) + 1] and not is_time:
+            return ends, column
+        if numeric and role(table.names[column]) not in ('id', 'key', 'edgeid'):
+            advice = (
+                f'{option("weight")} with its column, or {option("weight", "none")}'
             )
-            table.fail(problem, table.lines[table.start], column)
+            table.fail(f'is this the weight? Pass {advice}.', 0, column)
     return ends, None
 
 
-def merge_rows(
-    table: Table, rows: EdgeRows, directed: bool, merge: str | None
-) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
-    """Sorted, distinct edges, both ways unless `directed`, and notes on changes."""
-    size = len(rows.ids)
-    source, target = rows.ends if directed else (rows.ends.min(0), rows.ends.max(0))
-    keys, weight = source.astype(np.int64) * size + target, rows.weight
-    if weight is None:
-        keys.sort()
-        keys = keys[np.diff(keys, prepend=-1) > 0]
+def _unnamed_ends(
+    table: Table, columns: list[int], ids: Texts | None, weight_open: bool
+) -> list[int]:
+    """The first two columns, unless another could as well be an end."""
+    if len(columns) < 2:
+        table.fail('an edge list needs two columns, for the source and the target.')
+    if len(columns) == 2:
+        return columns
+    samples = {column: {*table.sample(column)} for column in columns[:10]}
+    if ids is not None:
+        known = [
+            column
+            for column, sample in samples.items()
+            if (find(pa.array(sample, ids.type), ids) >= 0).all()
+        ]
+        if len(known) == 2 and (
+            known == columns[:2] or not all(map(is_number, samples[known[1]]))
+        ):
+            return known
+    a, b, c = (samples[column] for column in columns[:3])
+    if columns[0] == 0 and table.counts_rows and len(a) > 2:
+        # A path or a tree counts up as well, but its targets are among its sources.
+        is_tree = len(a) < 20 and len(b - a) <= 1 and len(b & c) < 2
+        sure = is_tree or any(is_number(x) and not x.isdecimal() for x in c)
+    elif len(columns) == 3 and weight_open and any(map(is_number, c)):
+        sure = all(map(is_number, a)) == all(map(is_number, b)) or not table.counts_rows
     else:
-        order = keys.argsort(kind='stable')
+        sure = pc.any(pc.is_in(*map(table.text, columns[:2]))).as_py()
+    if not sure:
+        advice = f'Name them with {option("source")} and {option("target")}.'
+        table.fail(f'cannot tell which columns are the ends of the edges. {advice}')
+    return columns[:2]
+
+
+def merge_rows(
+    table: Table,
+    ends: np.ndarray,
+    size: int,
+    column: int | None,
+    both_ways: bool,
+    merge: str | None,
+) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
+    """Sorted, distinct edges, their weights, and notes on what changed."""
+    keys = (ends.min(0) if both_ways else ends[0]).astype(np.int64) * size
+    keys += ends.max(0) if both_ways else ends[1]
+    if column is None:
+        keys = np.sort(keys)
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        weight = np.ones(len(keys), bool)
+    else:
+        weight, order = table.numbers(column), keys.argsort()
+        for row in np.flatnonzero(weight < 0)[:1]:
+            table.fail(f'the weight {weight[row]:g} is negative.', row, column)
         keys, weight = keys[order], weight[order]
         first = np.diff(keys, prepend=-1) > 0
         for at in np.flatnonzero(~first[1:] & (np.diff(weight) != 0))[: merge is None]:
+            earlier, later = sorted(order[at : at + 2])
+            also = f', or {option("directed", True)}' * both_ways
             table.fail(
-                f'this edge has another weight on line {rows.lines[order[at]]}. Pass '
-                f'--merge sum, mean or max{"" if directed else ", or --directed"}.',
-                rows.lines[order[at + 1]],
+                f'this edge has another weight on {table.place(earlier)}. Pass '
+                f'{option("merge", "sum")}, mean or max{also}.',
+                later,
             )
         starts = np.flatnonzero(first)
-        weight = (np.add if merge in ('sum', 'mean') else np.maximum).reduceat(
-            weight, starts
-        )
+        combine = np.add if merge in ('sum', 'mean') else np.maximum
+        keys, weight = keys[starts], combine.reduceat(weight, starts)
         if merge == 'mean':
-            weight /= np.diff(starts, append=len(keys))
-        keys = keys[starts]
+            weight /= np.diff(starts, append=len(first))
+        del order, starts
 
-    counts = {'merged {:,} repeated edges': len(rows.lines) - len(keys)}
-    if weight is not None:
-        counts['dropped {:,} edges of weight 0'] = int((weight == 0).sum())
-        keys, weight = keys[weight > 0], weight[weight > 0]
-        if not 0 < weight.max(initial=0) < 1e-30:  # float32 would lose such a graph
-            weight = weight.astype(np.float32)
-    source, target = np.divmod(keys, size)
-    counts['kept {:,} self-loops'] = int((source == target).sum())
-    if not directed:
-        back = source != target
-        keys = np.concatenate([keys, target[back] * size + source[back]])
-        if weight is None:
-            keys.sort()
-        else:
-            order = keys.argsort()
-            keys, weight = keys[order], np.concatenate([weight, weight[back]])[order]
-    index = np.empty((2, len(keys)), np.int64)
-    np.divmod(keys, size, out=(index[0], index[1]))
+    counts = {
+        'merged {:,} repeated edges': ends.shape[1] - len(keys),
+        'dropped {:,} edges of weight 0': (weight == 0).sum(),
+    }
+    if column is not None and not 0 < weight.max(initial=0) < 1e-30:
+        weight = weight.astype(np.float32)  # which would lose a graph of tiny weights
+    offsets = keys.searchsorted(np.arange(size + 1) * size)
+    A = scipy.sparse.csr_matrix((weight, keys % size, offsets), (size, size))
+    del keys
+    A.eliminate_zeros()
+    counts['kept {:,} self-loops'] = np.count_nonzero(A.diagonal())
+    A = (A.maximum(A.T) if both_ways else A).tocoo(copy=False)
     return (
-        index,
-        weight,
+        np.stack([A.row, A.col], dtype=np.int64),
+        None if column is None else A.data,
         [note.format(count) for note, count in counts.items() if count],
     )

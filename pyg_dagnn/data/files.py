@@ -1,173 +1,153 @@
-"""A user's files as a PyG graph."""
+"""A user's files or DataFrames as a PyG graph."""
 
-import os
-import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import torch
 from torch_geometric.data import Data
 
-from pyg_dagnn.data import edge_list, node_table
-from pyg_dagnn.data.cells import is_number
-from pyg_dagnn.data.ids import Numbering
-from pyg_dagnn.data.node_table import ID_NAMES, Columns, Key
-from pyg_dagnn.data.table import Dialect, Table, brief, trimmed
-
-File = str | os.PathLike[str]
+from pyg_dagnn.data import node_table
+from pyg_dagnn.data.cells import find
+from pyg_dagnn.data.formats import Source
+from pyg_dagnn.data.headers import ID_NAMES, LABEL_NAMES
+from pyg_dagnn.data.messages import brief, option
+from pyg_dagnn.data.node_table import Columns
+from pyg_dagnn.data.structure import open_nodes, read_structure
+from pyg_dagnn.data.table import Key, Table
+from pyg_dagnn.data.text import Dialect
 
 
 def read_graph(
-    edges: File,
-    nodes: File | None = None,
+    edges: Source,
+    nodes: Source | None = None,
     *,
     label: Key | None = None,
-    id: Key | None = None,
     split: Key | None = None,
     ignore: Sequence[Key] = (),
-    weight: Key | None = None,
-    directed: bool = False,
-    merge: str | None = None,
-    edges_header: bool | None = None,
-    nodes_header: bool | None = None,
+    unlabelled: Sequence[str] | None = None,
     like: Columns | None = None,
     dtype: torch.dtype = torch.float32,
-    **dialect: str | None,
+    **options: Any,
 ) -> Data:
-    """Read an edge list, and perhaps a node table. docs/own-graph.md has the formats.
+    """Read edges, and perhaps a node table. docs/own-graph.md has the formats.
 
     Columns go by name, or by position: 1 is the first and -1 the last.
 
     Args:
-        edges: Source, target and perhaps a weight.
-        nodes: An id, numeric features, and perhaps a label. Without it, the nodes are
-            those that the edges name.
-        label: The column of classes, where blank means unlabelled. By default, one
-            called `label` or `class`, if there is one.
-        id: The column of ids; the first by default.
+        edges: A file, a DataFrame or a networkx graph.
+        nodes: A file or a DataFrame with an id, numeric features, and perhaps a label.
+            Without it, the graph's own nodes and their attributes serve.
+        label: The column of classes; by default, one called `label` or `class`.
         split: A column that holds `train`, `val`, `test` or nothing.
         ignore: Columns that are no features.
-        weight: The edge list's column of weights, or `'none'`.
-        directed: Do not add each edge's reverse.
-        merge: `'sum'`, `'mean'` or `'max'`, for an edge with several weights.
-        edges_header, nodes_header: Whether the file has a header, if that is unclear.
+        unlabelled: Labels that mean none, as a blank does, in place of `NA` and such.
         like: A saved model's `columns`: read just its features, in its order.
         dtype: The type of `x`.
-        **dialect: `sep`, `decimal`, `comments` and `encoding`, for both files.
+        id, source, target: The columns of ids and of the edges' ends, if unclear.
+        weight: The edges' column of weights, or `'none'`.
+        directed: Do not add each edge's reverse. By default, as the format says.
+        merge: `'sum'`, `'mean'` or `'max'`, for an edge with several weights.
+        edges_header, nodes_header: Whether the file has a header, if unclear.
+        sep, decimal, comments, encoding: How both text files are written.
 
     Returns:
-        A graph with `edge_index`, `node_ids` (sorted, so row order never matters) and
-        `notes` on what was merged or dropped. If the files have them: `edge_weight`;
-        `x` and `feature_names`; `y` (-1 if unlabelled) and `class_names`; the masks.
+        A graph with `edge_index`, `directed`, `node_ids` (sorted, so row order never
+        matters), the columns `taken` for each role, and `notes` on what was merged or
+        dropped. If the files have them: `edge_weight`; `x` and `feature_names`; `y`
+        (-1 if unlabelled) and `class_names`; the masks.
     """
-    if merge not in (None, *edge_list.MERGES):
-        raise ValueError(f'merge must be one of {edge_list.MERGES}, got {merge!r}.')
-    style = Dialect(
-        **{key: value for key, value in dialect.items() if value is not None}
-    )
-    data, ids, notes, tables = Data(), None, [], [Table(edges, style)]
-
-    if nodes is not None:
-        tables.append(table := Table(nodes, style))
-        names = [
-            label,
-            id,
-            split,
-            *ignore,
-            *(like.names if like and like.header else ()),
-        ]
-        notes += node_table.find_header(table, nodes_header, names)
-        if like is None:
-            columns = node_table.choose_columns(table, id, label, split, ignore)
-        else:
-            columns = node_table.match_columns(table, like, id)
-        ids = _add_nodes(data, table, columns, dtype)
-        notes += _look_alikes(data.get('class_names', []))
-
-    notes += edge_list.find_header(tables[0], edges_header, ids)
-    rows = edge_list.read_rows(tables[0], ids, weight)
-    index, weights, changes = edge_list.merge_rows(tables[0], rows, directed, merge)
-    data.edge_index, data.num_nodes = torch.from_numpy(index), len(rows.ids)
-    if weights is not None:
-        data.edge_weight = torch.from_numpy(weights)
-    data.node_ids = rows.ids.tolist()
-    notes += [
-        f'skipped {t.comments:,} comment lines of {t.path.name}'
-        for t in tables
-        if t.comments
-    ]
-    alone = np.flatnonzero(np.bincount(index.ravel(), minlength=len(rows.ids)) == 0)
-    if len(alone):
-        changes.append(f'nodes without edges: {brief(rows.ids[alone].tolist(), 3)}')
-    data.notes = notes + changes
+    ignore = [ignore] if isinstance(ignore, (str, int)) else ignore
+    keys = [label, split, *ignore]
+    data, found = read_structure(edges, nodes, keys=keys, like=like, **options)
+    if found is None or nodes is None and found.table.width == 1:
+        if like or unlabelled or any(key is not None for key in keys):
+            raise ValueError(f'The nodes have no columns. Pass {option("nodes")}.')
+        return data
+    table = found.table
+    if like is not None:
+        columns = node_table.match_columns(table, found.id, like)
+    else:
+        columns = node_table.choose_columns(table, found.id, label, split, ignore)
+    if (
+        nodes is None and like is None
+    ):  # a graph's attributes are often names or colours
+        numeric = [c for c in columns.features if np.isfinite(table.floats(c)).all()]
+        if unused := [table.names[c] for c in columns.features if c not in numeric]:
+            data.notes.append(
+                f'left out attributes that are not numbers: {brief(unused)}'
+            )
+        columns = replace(columns, features=numeric)
+    elif not columns.features:
+        table.fail('no feature columns. `pyg-dagnn embed` makes features from edges.')
+    if columns.features:
+        data.x = torch.empty(data.num_nodes, len(columns.features), dtype=dtype)
+        advice = (
+            f' Features must be numbers; leave a column out with {option("ignore")}.'
+        )
+        for n, column in enumerate(columns.features):
+            data.x[:, n] = torch.tensor(table.numbers(column, advice))
+    data.columns, data.feature_names = columns, columns.feature_names
+    if columns.answers:
+        _add_answers(data, table, columns.answers, unlabelled)
     return data
 
 
-def _add_nodes(
-    data: Data, table: Table, columns: Columns, dtype: torch.dtype
-) -> pd.Index:
-    wide = np.dtype(np.float64 if dtype == torch.float64 else np.float32)
-    nodes = node_table.read_nodes(table, columns, wide)
-    data.x = torch.from_numpy(np.ascontiguousarray(nodes.x)).to(dtype)
-    data.columns, data.feature_names = columns, columns.feature_names
-    if nodes.labels is not None:
-        data.class_names = sorted(set(nodes.labels) - {''})
-        y = pd.Index(data.class_names, object).get_indexer(
-            pd.Index(nodes.labels, object)
-        )
-        data.y = torch.from_numpy(y).long()
-    if nodes.split is not None:
+def _add_answers(
+    data: Data, table: Table, columns: list[int], unlabelled: Sequence[str] | None
+) -> None:
+    labels, notes = node_table.read_labels(table, columns[0], unlabelled)
+    y, data.class_names, more = node_table.read_classes(table, columns[0], labels)
+    data.y, data.notes = torch.from_numpy(y), data.notes + notes + more
+    data.taken |= {role: table.names[c] for role, c in zip(('label', 'split'), columns)}
+    for column in columns[1:]:
+        split = torch.from_numpy(node_table.read_split(table, column))
         for code, name in enumerate(('train', 'val', 'test'), 1):
-            data[f'{name}_mask'] = torch.from_numpy(nodes.split == code) & (data.y >= 0)
-    return nodes.ids
-
-
-def _look_alikes(classes: list[str]) -> list[str]:
-    """Notes on classes that may be one class, typed in two ways."""
-    groups = defaultdict(list)
-    for name in classes:
-        groups[unicodedata.normalize('NFKC', name).casefold().rstrip('.')].append(name)
-    return [
-        f'kept apart classes that look alike: {brief(names)}'
-        for names in groups.values()
-        if len(names) > 1
-    ]
+            data[f'{name}_mask'] = (split == code) & (data.y >= 0)
 
 
 def read_labels(
-    path: File, node_ids: Sequence[str], **dialect: str | None
+    path: Source, node_ids: Sequence[str], **options: Any
 ) -> tuple[torch.Tensor, list[str]]:
     """Rows of (node, label), several for a node if it has several labels.
 
-    Returns a boolean matrix [nodes, classes], and the names of the classes.
+    Returns a boolean matrix [nodes, classes], and the names of the classes. `options`
+    are `id`, `label`, `unlabelled` and the dialect, as for :func:`read_graph`.
     """
-    table = Table(path, Dialect(**{k: v for k, v in dialect.items() if v is not None}))
-    ids = pd.Index(node_ids, object)
-    first = next((n for n, row in table.top() if row and row[0] in ids), 0)
-    above = table.sample[first - 1] if first else ['']
-    if len(above) > 1 and (
-        is_number(above[0])
-        or above[0].casefold() not in ID_NAMES
-        and any(row[1:2] == above[1:2] for row in table.sample[first:])
-    ):
-        first -= 1  # no header, but a row whose node is unknown
-    table.begin(first, False)
-    if table.width != 2:
-        table.fail(f'{table.width} columns, but labels come as node and label.')
+    return label_matrix(path, node_ids, **options)[:2]
 
-    numbering, nodes, labels = Numbering(ids), [], []
-    for chunk in table.chunks():
-        node, found = numbering.numbers(chunk.cells[:, 0]), chunk.text(1)
-        for row in np.flatnonzero((node < 0) & (found != ''))[:1]:
-            name = trimmed(chunk.cells[row, 0])
-            table.fail(f'node {name!r} is not in the edge list.', chunk.lines[row], 0)
-        nodes.append(node[found != ''])
-        labels.append(found[found != ''])
-    codes, classes = pd.factorize(np.concatenate(labels), sort=True)
-    if len(classes) < 2:
-        table.fail('fewer than two classes.')
+
+def label_matrix(
+    path: Source,
+    node_ids: Sequence[str],
+    id: Key | None = None,
+    label: Key | None = None,
+    unlabelled: Sequence[str] | None = None,
+    **dialect: str | None,
+) -> tuple[torch.Tensor, list[str], list[str]]:
+    """`read_labels`, and notes on what it took."""
+    ids = pa.array(node_ids, pa.large_string())
+    table = open_nodes(path, Dialect(**dialect), None, [id, label, *LABEL_NAMES], ids)
+    columns = list(range(table.has_row_names and table.width > 2, table.width))
+    answer = table.named(LABEL_NAMES) if label is None else table.column(label, 'label')
+    node = table.named(ID_NAMES) if id is None else table.column(id, 'id')
+    if node is None:
+        node = next(column for column in columns if column != answer)
+    if answer is None and len(columns) > 2:
+        table.fail(f'{len(columns)} columns. Name the labels with {option("label")}.')
+    if answer is None:
+        answer = next(column for column in columns if column != node)
+
+    labels, notes = node_table.read_labels(table, answer, unlabelled)
+    y, classes, more = node_table.read_classes(table, answer, labels)
+    found = find(table.text(node), ids)
+    for row in np.flatnonzero((found < 0) & (y >= 0))[:1]:
+        table.fail(
+            f'node {table.cell(row, node)!r} is not in the edge list.', row, node
+        )
     matrix = torch.zeros(len(ids), len(classes), dtype=torch.bool)
-    matrix[np.concatenate(nodes), codes] = True
-    return matrix, list(classes)
+    matrix[found[y >= 0], y[y >= 0]] = True
+    taken = f'id: {table.names[node] or "the row names"}; label: {table.names[answer]}'
+    return matrix, classes, [taken, *notes, *more]

@@ -1,21 +1,23 @@
-"""The node table: an id, numeric features, and perhaps a label and a split."""
+"""A table of nodes: which columns are its id, its features, its label and its split."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from pyg_dagnn.data.cells import is_number, numbers
-from pyg_dagnn.data.ids import id_order
-from pyg_dagnn.data.table import Table, brief
+from pyg_dagnn.data.cells import Texts, find, look_alikes, where
+from pyg_dagnn.data.headers import ID_NAMES, LABEL_NAMES
+from pyg_dagnn.data.messages import brief, option
+from pyg_dagnn.data.table import Key, Table
 
-Key = str | int
-ID_NAMES = ('id', 'node', 'node_id', 'node id', 'nodeid', 'name')
-LABEL_NAMES = ('label', 'class')
+UNLABELLED = ('NA', 'N/A', '#N/A', '<NA>', 'nan', 'NaN', 'NULL', 'null', 'None')
+_PERHAPS_UNLABELLED = {'-1', '-1.0', '?', 'unknown', *map(str.casefold, UNLABELLED)}
 SPLITS = {'': 0, 'train': 1, 'training': 1, 'test': 3, 'testing': 3}
 SPLITS |= dict.fromkeys(('val', 'valid', 'validation', 'dev'), 2)
+SPLITS |= dict.fromkeys(map(str.casefold, UNLABELLED), 0)
 
 
 @dataclass(frozen=True)
@@ -33,80 +35,70 @@ class Columns:
         return [self.names[column] for column in self.features]
 
 
-class Nodes(NamedTuple):
-    """Rows in the order of their ids."""
+def id_column(table: Table, wanted: Texts) -> int:
+    """The column that holds the nodes which the edges name."""
 
-    ids: pd.Index
-    x: np.ndarray
-    labels: np.ndarray | None
-    split: np.ndarray | None  # values of SPLITS
+    def fits(column: int) -> bool:
+        ids = table.text(column)
+        return len(pc.unique(ids)) == len(ids) and -1 not in find(wanted, ids)
+
+    named, numbered = table.named(ID_NAMES), table.has_row_names or table.counts_rows
+    if named == 0 or named is None and not numbered and fits(0):
+        return 0
+    if named is not None and (numbered or not fits(0)):
+        return named if fits(named) or not fits(0) else 0
+    found = list(filter(fits, range(table.width)))
+    if any(not table.text(other).equals(table.text(found[0])) for other in found[1:]):
+        names = brief([table.names[c] or 'the row numbers' for c in found], 3)
+        table.fail(f'the ids could be any of: {names}. Name them with {option("id")}.')
+    return found[-1] if found else int(table.has_row_names and table.counts_rows)
 
 
-def find_header(
-    table: Table, header: bool | None, names: Sequence[Key | None]
-) -> list[str]:
-    """Skip any title, and tell a header from a first node."""
-    body = table.sample[len(table.sample) // 2 :]
-    numeric = [
-        column
-        for column in range(1, table.width)
-        if sum(is_number(row[column]) for row in body if column < len(row))
-        > len(body) / 2
-    ]
-    words = {
-        str(name).casefold() for name in names if name and not is_number(str(name))
-    }
-    full = [
-        (n, row)
-        for n, row in table.top()
-        if len(row) >= table.width - 1 and len(row) > 1
-    ]
-    if header is not False:
-        for n, row in full:
-            cells = [cell.casefold() for cell in row]
-            if words & set(cells) or cells[0] in ID_NAMES and len(row) >= table.width:
-                return table.begin(n, True)
-            if numeric and all(c < len(row) and is_number(row[c]) for c in numeric):
-                break
-    for at, (n, row) in enumerate(full):
-        if any(column < len(row) and is_number(row[column]) for column in numeric):
-            if at and header is not False:
-                return table.begin(full[at - 1][0], True)
-            return table.begin(n, bool(header) or header is None and not row[0])
-    return table.begin(full[0][0] if full else 0, header is not False)
+def read_ids(table: Table, column: int) -> Texts:
+    ids = table.text(column)
+    for row in where(pc.equal(ids, ''))[:1]:
+        table.fail('the id is empty.', row, column)
+    first = np.asarray(pc.index_in(ids, ids))
+    for row in np.flatnonzero(first != np.arange(len(ids)))[:1]:
+        problem = (
+            f'the id {table.cell(row, column)!r} is also on {table.place(first[row])}.'
+        )
+        table.fail(problem, row, column)
+    return ids
 
 
 def choose_columns(
-    table: Table,
-    id: Key | None,
-    label: Key | None,
-    split: Key | None,
-    ignore: Sequence[Key],
+    table: Table, id: int, label: Key | None, split: Key | None, ignore: Sequence[Key]
 ) -> Columns:
-    id_column = 0 if id is None else table.column(id, '--id')
-    answer = (
-        table.named(LABEL_NAMES) if label is None else table.column(label, '--label')
-    )
+    answer = table.named(LABEL_NAMES) if label is None else table.column(label, 'label')
     answers = [] if answer is None else [answer]
     if split is not None:
         if not answers:
-            table.fail('a split needs labels. Name their column with --label.')
-        answers.append(table.column(split, '--split-column'))
-    if len({id_column, *answers}) <= len(answers):
+            table.fail(
+                f'a split needs labels. Name their column with {option("label")}.'
+            )
+        answers.append(table.column(split, 'split'))
+    if len({id, *answers}) <= len(answers):
         table.fail(
-            'the id, the label and the split must be different columns. The id is the '
-            'first, unless --id names another.'
+            'the id, the label and the split must be different columns. '
+            f'Name the id with {option("id")}.'
         )
-    taken = {id_column, *answers, *(table.column(key, '--ignore') for key in ignore)}
-    features = [column for column in range(table.width) if column not in taken]
-    if not features:
-        table.fail('no feature columns. `pyg-dagnn embed` makes features from edges.')
     _check_names(table)
-    names = table.header or [f'column {n + 1}' for n in range(table.width)]
-    return Columns(names, table.header is not None, id_column, features, answers)
+    taken = {id, *answers, *(table.column(key, 'ignore') for key in ignore)}
+    first = table.has_row_names or table.counts_rows and table.names[0] == 'index'
+    features = [column for column in range(first, table.width) if column not in taken]
+    return Columns(table.names, table.header is not None, id, features, answers)
 
 
-def match_columns(table: Table, trained: Columns, id: Key | None) -> Columns:
+def trained_id(table: Table, trained: Columns) -> int | None:
+    """The column that held the ids in training, if this table has it."""
+    if not table.header:
+        return _kept(table, trained, 0).index(trained.id)
+    name, names = trained.names[trained.id], [n.casefold() for n in table.names]
+    return names.index(name.casefold()) if name and name.casefold() in names else None
+
+
+def match_columns(table: Table, id: int, trained: Columns) -> Columns:
     """The columns of a model's features: by name, or by position without headers."""
     if table.header and trained.header:
         _check_names(table)
@@ -115,73 +107,82 @@ def match_columns(table: Table, trained: Columns, id: Key | None) -> Columns:
         if missing := [name for name in wanted if name.casefold() not in position]:
             table.fail(f'the model needs features that are missing: {brief(missing)}.')
         features = [position[name.casefold()] for name in wanted]
-        id_column = position.get(trained.names[trained.id].casefold(), 0)
     else:
-        kept = list(range(len(trained.names)))
-        for answer in reversed(trained.answers):
-            if table.width < len(kept):
-                kept.remove(answer)
-        if table.width != len(kept):
-            table.fail(
-                f'{table.width} columns, but the model was trained on '
-                f'{len(trained.names)}. Without a header on both tables, columns are '
-                'matched by position.'
-            )
-        features, id_column = (
-            [kept.index(c) for c in trained.features],
-            kept.index(trained.id),
-        )
-    if id is not None:
-        id_column = table.column(id, '--id')
-    return Columns(
-        table.header or [''] * table.width, bool(table.header), id_column, features, []
-    )
+        skip = int(table.has_row_names and id != 0)
+        kept = _kept(table, trained, skip)
+        features = [kept.index(column) + skip for column in trained.features]
+    return Columns(table.names, table.header is not None, id, features, [])
 
 
-def read_nodes(table: Table, columns: Columns, dtype: np.dtype) -> Nodes:
-    texts: list[list[np.ndarray]] = [[] for _ in range(1 + len(columns.answers))]
-    blocks, line_blocks = [], []
-    advice = ' Features must be numbers; leave a column out with --ignore.'
-    for chunk in table.chunks():
-        for parts, column in zip(texts, (columns.id, *columns.answers)):
-            parts.append(chunk.text(column))
-        blocks.append(numbers(table, chunk, columns.features, advice).astype(dtype))
-        line_blocks.append(chunk.lines)
-    (ids, *answers), lines = map(np.concatenate, texts), np.concatenate(line_blocks)
-
-    for row in np.flatnonzero(ids == '')[:1]:
-        table.fail('the id is empty.', lines[row], columns.id)
-    for row in np.flatnonzero(pd.Index(ids, object).duplicated())[:1]:
-        first = lines[np.argmax(ids == ids[row])]
+def _kept(table: Table, trained: Columns, skip: int) -> list[int]:
+    """The trained columns that a table of this width still has."""
+    kept, width = list(range(len(trained.names))), table.width - skip
+    if trained.names[0] == '' and trained.id != 0:
+        kept.remove(0)
+    for answer in reversed(trained.answers):
+        if width < len(kept):
+            kept.remove(answer)
+    if width != len(kept):
         table.fail(
-            f'the id {ids[row]!r} is also on line {first}.', lines[row], columns.id
+            f'{width} columns, but the model was trained on {len(trained.names)}. '
+            'Without a header on both tables, columns are matched by position.'
         )
+    return kept
 
-    order, labels, split = id_order(ids), None, None
-    if answers:
-        labels, classes = answers[0][order], set(answers[0]) - {''}
-        if len(classes) < 2:
-            found = (
-                f'every label is {min(classes)!r}' if classes else 'no node has a label'
-            )
-            line = lines[np.argmax(answers[0] != '')]
-            table.fail(
-                f'{found}, but two classes are needed.', line, columns.answers[0]
-            )
-    if len(answers) > 1:
-        split = np.array([SPLITS.get(text.casefold(), -1) for text in answers[1]])
-        for row in np.flatnonzero(split < 0)[:1]:
-            problem = f'{answers[1][row]!r} is not train, val, test or blank.'
-            table.fail(problem, lines[row], columns.answers[1])
-        split = split[order]
-    return Nodes(
-        pd.Index(ids[order], object), np.concatenate(blocks)[order], labels, split
+
+def read_labels(
+    table: Table, column: int, unlabelled: Sequence[str] | None
+) -> tuple[pd.Series, list[str]]:
+    """Each row's label, blank if it has none, and notes on what was taken for none."""
+    labels = pd.Series(table.text(column).to_pylist(), dtype=object)
+    values = [unlabelled] if isinstance(unlabelled, str) else unlabelled
+    missing = labels.isin(UNLABELLED if values is None else [*map(str, values)]) & (
+        labels != ''
     )
+    notes = []
+    if missing.any():
+        notes.append(
+            f'took {missing.sum():,} labels of {brief(sorted({*labels[missing]}))} as '
+            f'unlabelled; {option("unlabelled", "")} keeps them'
+        )
+    return labels.mask(missing, ''), notes
+
+
+def read_classes(
+    table: Table, column: int, labels: pd.Series
+) -> tuple[np.ndarray, list[str], list[str]]:
+    """Each row's class or -1, the names of the classes, and notes on odd ones."""
+    names = sorted({*labels} - {''})
+    if len(names) < 2:
+        found = f'every label is {names[0]!r}' if names else 'no node has a label'
+        row = np.where(labels != '', table.frame.index, np.inf).argmin()
+        table.fail(f'{found}, but two classes are needed.', int(row), column)
+    notes = [
+        f'kept apart classes that look alike: {brief(group)}'
+        for group in look_alikes(pa.array(names))
+    ] + [
+        f'kept {name} as a class; {option("unlabelled", name)} makes it unlabelled'
+        for name in names
+        if name.casefold() in _PERHAPS_UNLABELLED
+    ]
+    return pd.Index(names, object).get_indexer(labels).astype(np.int64), names, notes
+
+
+def read_split(table: Table, column: int) -> np.ndarray:
+    """Values of SPLITS."""
+    split = np.array(
+        [SPLITS.get(t.casefold(), -1) for t in table.text(column).to_pylist()]
+    )
+    for row in np.flatnonzero(split < 0)[:1]:
+        table.fail(
+            f'{table.cell(row, column)!r} is not train, val, test or blank.',
+            row,
+            column,
+        )
+    return split
 
 
 def _check_names(table: Table) -> None:
-    folded = pd.Index([name.casefold() for name in table.header or ()], object)
+    folded = pd.Index([name.casefold() for name in table.names], object)
     for column in np.flatnonzero(folded.duplicated())[:1]:
-        table.fail(
-            'another column has this name.', table.lines[table.start - 1], column
-        )
+        table.fail('another column has this name.', None, column)

@@ -10,11 +10,14 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+import pandas as pd
 
 File = str | os.PathLike[str]
 
+PARQUET = ('.parquet', '.pq')
 _FORMULA_STARTS = ('=', '+', '-', '@', '\t', '\r')
 _SIGNED_NUMBER = re.compile(r'[-+]\d+(\.\d+)?')
 
@@ -93,18 +96,22 @@ def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:
         raise OSError(f'Cannot write {path}: {error.strerror}.') from None
 
 
-def write_csv(
-    path: File,
-    header: Sequence[str],
-    rows: Iterable[Sequence[object]],
-    quote: bool = False,
-) -> None:
-    """`quote` protects ids that a reader would take for comments."""
-    quoting = csv.QUOTE_ALL if quote else csv.QUOTE_MINIMAL
-    with atomic(path) as draft, draft.open('w', encoding='utf-8', newline='') as file:
-        writer = csv.writer(file, lineterminator='\n', quoting=quoting)  # type: ignore[arg-type]
-        writer.writerow(header)
-        writer.writerows(rows)
+def write_table(path: File, frame: pd.DataFrame, numbers: str) -> None:
+    """Parquet if the suffix asks for it, and otherwise CSV with this float format."""
+    with atomic(path) as draft:
+        if Path(path).suffix.lower() in PARQUET:
+            return frame.to_parquet(draft, index=False)
+        texts = frame.select_dtypes(exclude='number')
+        frame = frame.assign(**{name: texts[name].map(escape) for name in texts})
+        # Or a reader would take the row for a comment.
+        quote = frame.iloc[:, 0].str.startswith(('#', '%')).any()
+        frame.to_csv(
+            draft,
+            index=False,
+            float_format=numbers,
+            lineterminator='\n',
+            quoting=csv.QUOTE_ALL if quote else csv.QUOTE_MINIMAL,
+        )
 
 
 def escape(text: str) -> str:

@@ -1,14 +1,16 @@
-"""Node vectors as word2vec text, CSV or NumPy arrays."""
+"""Node vectors as word2vec text, CSV, Parquet or NumPy arrays."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from pyg_dagnn.data.output import File, atomic, escape, write_csv
+from pyg_dagnn.data.output import PARQUET, File, atomic, write_table
 
 WORD2VEC = ('.txt', '.vec', '.emb', '.w2v')
-SUFFIXES = ('.csv', '.npz', *WORD2VEC)
+SUFFIXES = ('.csv', *PARQUET, '.npz', *WORD2VEC)
+_DIGITS = '%.9g'  # enough to restore each float32
 
 
 def check_format(path: File, ids: Sequence[str] = ()) -> str:
@@ -27,12 +29,12 @@ def check_format(path: File, ids: Sequence[str] = ()) -> str:
 
 def write_vectors(path: File, ids: Sequence[str], vectors: np.ndarray) -> None:
     suffix, dim = check_format(path, ids), vectors.shape[1]
-    template = ' '.join(['%.9g'] * dim)  # enough digits to restore each float32
+    if suffix in ('.csv', *PARQUET):
+        frame = pd.DataFrame(vectors).add_prefix('x')
+        frame.insert(0, 'id', ids)
+        return write_table(path, frame, _DIGITS)
+    template = ' '.join([_DIGITS] * dim)
     texts = (template % tuple(row.tolist()) for row in vectors)
-    if suffix == '.csv':
-        rows = ([escape(name), *text.split()] for name, text in zip(ids, texts))
-        header = ['id', *(f'x{n}' for n in range(dim))]
-        return write_csv(path, header, rows, quote=any(name[0] in '#%' for name in ids))
     with atomic(path) as draft, draft.open('wb') as file:
         if suffix == '.npz':
             np.savez(file, ids=np.array(ids), vectors=vectors)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from pyg_dagnn.data import read_graph, read_labels, table
+from pyg_dagnn.data import read_graph, read_labels
 
 NODES = 'id,size,price,topic\n007,1,-2.5,cat\nNA,0,1e3,dog\na,3,0.25,\nb,4,7,cat\n'
 EDGES = 'source,target,weight\n007,NA,0.5\na,NA,2\nb,007,1\n'
@@ -72,9 +72,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize('form', FORMS)
-@pytest.mark.parametrize('cells', [2_000_000, 4])
-def test_every_form_reads_as_the_clean_one(read, form, cells, monkeypatch):
-    monkeypatch.setattr(table, 'CHUNK_CELLS', cells)
+@pytest.mark.parametrize('block', [2_000_000, 4])
+def test_every_form_reads_as_the_clean_one(read, form, block, monkeypatch):
+    monkeypatch.setattr('pyg_dagnn.data.text.BLOCK', block)
     edges, nodes = FORMS[form](EDGES), FORMS[form](NODES)
     assert_is_the_sample(read(edges, nodes))
     assert_close(read(edges, None).edge_index, read().edge_index)
@@ -101,9 +101,9 @@ def test_gzip_and_other_encodings(read):
     )
     files = [text.encode('utf-16') for text in (EDGES, NODES)]
     assert_is_the_sample(read(*files, encoding='utf-16'))
-    with pytest.raises(ValueError, match='--encoding'):
+    with pytest.raises(ValueError, match='encoding='):
         read(*files)
-    with pytest.raises(ValueError, match='not a whole gzip'):
+    with pytest.raises(ValueError, match='cannot read this .gz file'):
         read(gzip.compress(EDGES.encode())[:-9], None, '.gz')
 
 
@@ -144,10 +144,10 @@ def test_repeats_loops_and_zero_weights(read):
         ({'edges': EDGES + 'a,b'}, 'line 5, column 3.*empty'),
         ({'edges': EDGES + 'a,b,1,2,3'}, 'line 5: 5 cells'),
         ({'edges': EDGES + 'a,"b,1\nb,a,1'}, 'line 5: a quotation mark'),
-        ({'edges': EDGES + 'NA,a,3'}, 'line 5: .*line 3.*--merge'),
+        ({'edges': EDGES + 'NA,a,3'}, 'line 5: .*line 3.*merge='),
         ({'edges': ''}, 'no rows'),
         ({'edges': 'source,target\n'}, 'header but no rows'),
-        ({'edges': 'a|b\nb|a\n'}, '--sep'),
+        ({'edges': 'a|b\nb|a\n'}, 'sep='),
         ({'nodes': NODES + 'a,1,1,cat'}, 'nodes.csv, line 6, column 1.*also on line 4'),
         ({'nodes': NODES + ',1,1,cat'}, 'line 6, column 1.*empty'),
         (
@@ -160,8 +160,8 @@ def test_repeats_loops_and_zero_weights(read):
             {'nodes': NODES.replace('dog', 'cat')},
             "line 2, column 4.*every label is 'cat'",
         ),
-        ({'nodes': NODES.replace('price', 'SIZE')}, 'line 1, column 3.*this name'),
-        ({'label': 'kind'}, "no column 'kind'.*--label"),
+        ({'nodes': NODES.replace('price', 'SIZE')}, 'column 3.*this name'),
+        ({'label': 'kind'}, "no column 'kind'.*label="),
     ],
 )
 def test_errors_name_the_place(read, files, message):
@@ -172,17 +172,17 @@ def test_errors_name_the_place(read, files, message):
 @pytest.mark.parametrize(
     'edges, flag, answer, ids, weight',
     [
-        ('1;2;1.234\n', '--decimal', {'decimal': ','}, ['1', '2'], [1234, 1234]),
-        ('1\t2\t1,500\n', '--decimal', {'decimal': ','}, ['1', '2'], [1.5, 1.5]),
+        ('1;2;1.234\n', 'decimal=', {'decimal': ','}, ['1', '2'], [1234, 1234]),
+        ('1\t2\t1,500\n', 'decimal=', {'decimal': ','}, ['1', '2'], [1.5, 1.5]),
         (
             'ann,bo\ncy,di\n',
-            '--no-edges-header',
+            'edges_header=False',
             {'edges_header': True},
             ['cy', 'di'],
             None,
         ),
-        ('from,to,year\n1,2,1999\n', '--weight', {'weight': 'none'}, ['1', '2'], None),
-        ('1,#a,2\n#a,1,2\n', '--comments', {'comments': ''}, ['1', '#a'], [2, 2]),
+        ('from,to,year\n1,2,1999\n', 'weight=', {'weight': 'none'}, ['1', '2'], None),
+        ('1,#a,2\n#a,1,2\n', 'comments=', {'comments': ''}, ['1', '#a'], [2, 2]),
     ],
 )
 def test_an_ambiguity_names_the_flag_that_settles_it(
@@ -201,7 +201,7 @@ def test_an_ambiguity_names_the_flag_that_settles_it(
 
 def test_an_error_names_a_second_separator_that_fits(read):
     edges, nodes = 'a;b,a;b,1.5\nc;,d,2\nc;,c;,3\n', 'a;b,1,2,p\nc;,3,4,q\nd,5,6,p\n'
-    with pytest.raises(ValueError, match="split at ';'; if ',' is meant, pass --sep"):
+    with pytest.raises(ValueError, match="split at ';'; for ',', pass sep="):
         read(edges, nodes)
     assert read(edges, nodes, sep=',').node_ids == ['d', 'c;', 'a;b']
     with pytest.raises(ValueError, match=r'is not in the node table\.$'):
@@ -217,7 +217,7 @@ def test_classes_that_look_alike_are_named(read, twin):
 
 
 def test_the_size_limit_counts_unpacked_text(read, monkeypatch):
-    monkeypatch.setattr(table, 'MAX_BYTES', 1000)
+    monkeypatch.setattr('pyg_dagnn.data.formats.MAX_BYTES', 1000)
     with pytest.raises(ValueError, match='over the limit'):
         read(gzip.compress(b'1,2\n' * 1000), None, '.gz')
 
@@ -234,6 +234,26 @@ def test_several_labels_for_a_node(tmp_path):
     path.write_text('6 x\n7 y\n')
     with pytest.raises(ValueError, match="line 1.*'6' is not in the edge list"):
         read_labels(path, ['7'])
+
+
+@pytest.mark.parametrize(
+    'text, options',
+    [
+        ('label,node\n0,0\n1,1\n0,2\n', {}),
+        (',node,label\n0,2,0\n1,1,1\n2,0,0\n', {}),
+        ('user,age,kind\n0,31,0\n1,32,1\n2,33,0\n', {'label': 'kind'}),
+    ],
+)
+def test_labels_are_found_by_name(tmp_path, text, options):
+    (path := tmp_path / 'labels.csv').write_text(text)
+    assert read_labels(path, [*'012'], **options)[0].int().argmax(1).tolist() == [
+        0,
+        1,
+        0,
+    ]
+    if options:
+        with pytest.raises(ValueError, match='Name the labels with label='):
+            read_labels(path, [*'012'])
 
 
 @given(
@@ -271,7 +291,7 @@ def test_round_trip(tmp_path, ids, sep, header, seed):
     try:
         data = read()
     except ValueError as error:  # only ids full of separators may be ambiguous
-        assert set(''.join(ids)) & set(',;') and '--sep' in str(error)
+        assert set(''.join(ids)) & set(',;') and 'sep=' in str(error)
         data = read(sep=sep)
     names = data.node_ids
     assert {

@@ -1,0 +1,26 @@
+"""Wording that errors and notes share."""
+
+import shlex
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+AS_FLAGS = ContextVar('AS_FLAGS', default=False)  # set by the command
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as its user would write it: a flag, or an argument in Python."""
+    if not AS_FLAGS.get():
+        return f'{name}=' if value is None else f'{name}={value!r}'
+    flag = 'split-column' if name == 'split' else name.replace('_', '-')
+    if value is None or isinstance(value, bool):
+        return f'--no-{flag}' if value is False else f'--{flag}'
+    return f'--{flag} {shlex.quote(str(value))}'
+
+
+def short(text: str) -> str:
+    return text if len(text) <= 30 else f'{text[:27]}...'
+
+
+def brief(names: Sequence[str], most: int = 8) -> str:
+    more = f' and {len(names) - most:,} more' if len(names) > most else ''
+    return ', '.join(map(short, names[:most])) + more
