@@ -1,6 +1,7 @@
 """The `pyg-dagnn` command: arguments, printing and exit codes."""
 
 import argparse
+import contextvars
 import importlib
 import io
 import sys
@@ -36,7 +37,7 @@ def main(arguments: list[str] | None = None) -> int:
                 module.add_arguments(command)
                 command.set_defaults(run=module.run)
         args = parser.parse_args(arguments)
-        args.run(args)
+        contextvars.copy_context().run(_run, args)
     except KeyboardInterrupt:
         return _fail('interrupted', 130)
     except OSError as error:
@@ -48,6 +49,13 @@ def main(arguments: list[str] | None = None) -> int:
             raise
         return _fail(f'out of memory. {error}')
     return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    from pyg_dagnn.data.messages import AS_FLAGS
+
+    AS_FLAGS.set(True)
+    args.run(args)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -9,7 +9,7 @@ import torch
 
 from pyg_dagnn.analysis.plots import plot_embedding, require_matplotlib
 from pyg_dagnn.cli import inputs, reports
-from pyg_dagnn.data import read_labels
+from pyg_dagnn.data.files import label_matrix
 from pyg_dagnn.data.output import check_writable
 from pyg_dagnn.data.vectors import SUFFIXES, check_format, write_vectors
 from pyg_dagnn.embedding import LINE, SDNE, DeepWalk, Node2Vec, Struc2Vec, score
@@ -18,6 +18,7 @@ METHODS: dict[str, Any] = {
     method.__name__.lower(): method
     for method in (DeepWalk, Node2Vec, LINE, Struc2Vec, SDNE)
 }
+_OF_LABELS = ('id', 'label', 'unlabelled')
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,6 +36,9 @@ def add_arguments(parser: ArgumentParser) -> None:
             help=f'ends in {", ".join(SUFFIXES)}',
         )
         add('--labels', metavar='FILE', help='rows of node and label: print F1 scores')
+        add('--id', metavar='COLUMN', help='the nodes in that file')
+        add('--label', metavar='COLUMN', help='the labels in that file')
+        inputs.add_unlabelled(add)
         add(
             '--share',
             type=float,
@@ -77,11 +81,14 @@ def run(args: Namespace) -> None:
     if args.threads:
         torch.set_num_threads(args.threads)
 
-    data, labels = inputs.read_files(args), None
+    if not args.labels:
+        inputs.refuse(args, _OF_LABELS, 'needs --labels')
+    data, labels = inputs.read_files(args, **dict.fromkeys(_OF_LABELS)), None
     check_format(args.out, data.node_ids)
     if args.labels:
-        dialect = {'encoding': args.encoding, 'comments': args.comments}
-        labels, classes = read_labels(args.labels, data.node_ids, **dialect)
+        options = {n: getattr(args, n) for n in (*_OF_LABELS, 'encoding', 'comments')}
+        labels, classes, notes = label_matrix(args.labels, data.node_ids, **options)
+        inputs.say(args, f'Read {len(classes)} classes', *(f'  {n}' for n in notes))
     vectors = embedding.fit(data).vectors
     write_vectors(args.out, data.node_ids, vectors.numpy())
     inputs.say(

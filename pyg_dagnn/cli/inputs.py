@@ -13,7 +13,8 @@ from torch_geometric.data import Data
 from pyg_dagnn.data import load_dataset, random_split, read_graph, stratified_split
 from pyg_dagnn.data.datasets import DIGITS_SPLIT, canonical_name
 from pyg_dagnn.data.edge_list import MERGES
-from pyg_dagnn.data.table import brief
+from pyg_dagnn.data.messages import brief
+from pyg_dagnn.data.structure import read_structure
 from pyg_dagnn.training.classifier import Schema
 
 DIALECT = ('sep', 'decimal', 'comments', 'encoding')
@@ -22,6 +23,9 @@ _READER = (
     'label',
     'id',
     'ignore',
+    'unlabelled',
+    'source',
+    'target',
     'weight',
     'directed',
     'merge',
@@ -48,19 +52,16 @@ def add_files(parser: ArgumentParser, nodes: bool, required: bool) -> Any:
         '--edges',
         metavar='FILE',
         required=required,
-        help='source, target and perhaps a weight',
+        help='an edge list, a graph file or a matrix',
     )
     if nodes:
-        add(
-            '--nodes',
-            metavar='FILE',
-            required=required,
-            help='an id and numeric features',
-        )
-        add('--id', metavar='COLUMN', help='the ids (default: the first column)')
+        add('--nodes', metavar='FILE', help='an id and features, if --edges has none')
+        add('--id', metavar='COLUMN', help='the ids, if that is unclear')
         add('--nodes-header', action=maybe, help='whether the node table has a header')
     add('--edges-header', action=maybe, help='whether the edge list has a header')
     add('--directed', action=maybe, help='edges run from source to target only')
+    add('--source', metavar='COLUMN', help='where the edges start, if that is unclear')
+    add('--target', metavar='COLUMN', help='where they end')
     add('--weight', metavar='COLUMN', help="the edges' weights, or none")
     add('--merge', choices=MERGES, help='what to do if an edge has several weights')
     add(
@@ -74,6 +75,11 @@ def add_files(parser: ArgumentParser, nodes: bool, required: bool) -> Any:
     return group
 
 
+def add_unlabelled(add: Callable[..., object]) -> None:
+    text = 'a label that means none, in place of NA and the like; may be repeated'
+    add('--unlabelled', metavar='TEXT', action='append', help=text)
+
+
 def add_labelled_graph(parser: ArgumentParser) -> None:
     add = parser.add_argument_group('a built-in graph').add_argument
     add('--dataset', metavar='NAME', help='digits (default), Cora, CiteSeer or PubMed')
@@ -85,6 +91,7 @@ def add_labelled_graph(parser: ArgumentParser) -> None:
     add('--split', choices=['public', 'random'], help='(default: public)')
     add = add_files(parser, nodes=True, required=False).add_argument
     add('--label', metavar='COLUMN', help='the classes; blank means unlabelled')
+    add_unlabelled(add)
     add('--split-column', metavar='COLUMN', help='holds train, val or test')
     add(
         '--ignore',
@@ -99,13 +106,14 @@ def read_files(args: Namespace, **extra: Any) -> Data:
     """Read the graph that the flags name, and say what was in it."""
     flags = {name: getattr(args, name, None) for name in _READER} | extra
     options: dict[str, Any] = {k: v for k, v in flags.items() if v is not None}
-    # In float64, until scaling has removed large offsets such as those of timestamps.
-    data = read_graph(
-        args.edges, getattr(args, 'nodes', None), dtype=torch.float64, **options
-    )
+    if 'nodes' not in args:
+        data = read_structure(args.edges, **options)[0]
+    else:
+        # In float64, until scaling has removed large offsets such as timestamps'.
+        data = read_graph(args.edges, args.nodes, dtype=torch.float64, **options)
     source, target = data.edge_index
-    kind = 'directed' if options.get('directed') else 'undirected'
-    edges = data.num_edges if options.get('directed') else int((source <= target).sum())
+    kind = 'directed' if data.directed else 'undirected'
+    edges = data.num_edges if data.directed else int((source <= target).sum())
     parts = [
         f'{data.num_nodes:,} nodes',
         f'{edges:,} {kind}{" weighted" * ("edge_weight" in data)} edges',
@@ -115,7 +123,8 @@ def read_files(args: Namespace, **extra: Any) -> Data:
     if 'y' in data:
         parts.append(f'{len(data.class_names)} classes ({brief(data.class_names)})')
         parts.append(f'{int((data.y >= 0).sum()):,} labelled nodes')
-    say(args, f'Read {", ".join(parts)}', *(f'  {note}' for note in data.notes))
+    taken = '; '.join(f'{role}: {name}' for role, name in data.taken.items())
+    say(args, f'Read {", ".join(parts)}', *(f'  {n}' for n in (taken, *data.notes)))
     return data
 
 
@@ -129,11 +138,14 @@ class LabelledGraph:
         else:
             self.data = read_files(args, split=args.split_column)
             self.split_kind = 'stratified' if args.split_column is None else 'given'
+            if 'x' not in self.data:
+                raise ValueError(f'{args.edges} has no node features. Pass --nodes.')
             if 'y' not in self.data:
+                table = args.nodes or args.edges
                 raise ValueError(
-                    f'Say which column of {args.nodes} holds the classes with --label.'
+                    f'Say which column of {table} holds the classes with --label.'
                 )
-        self.schema = Schema.of(self.data, bool(args.directed))
+        self.schema = Schema.of(self.data, self.data.get('directed', False))
         self.data.x = self.schema.scaled(self.data.x)
         if self.data.edge_weight is not None:
             self.data.edge_weight = self.data.edge_weight.float()
@@ -153,8 +165,8 @@ def graph_name(args: Namespace) -> str:
     if args.edges is None and args.nodes is None:
         refuse(args, (*_READER, 'split_column'), 'needs --edges and --nodes')
         return canonical_name(args.dataset or 'digits')
-    if args.edges is None or args.nodes is None:
-        raise ValueError('--edges and --nodes go together.')
+    if args.edges is None:
+        raise ValueError('--nodes needs --edges.')
     refuse(args, ('dataset', 'root', 'split'), 'does not go with --edges')
     return 'files'
 

@@ -36,7 +36,7 @@ def nodes(tmp_path):
     table['time'] = 1.7e12 + (y == 0) + random.normal(0, 0.7, 240)
     table['debt'] = -1e-6 * ((y == 1) + random.normal(0, 0.7, 240))
     table['noise'] = 1e5 * random.standard_cauchy(240)
-    table['topic'] = np.array(['cat', '=dog', 'NA'])[y]
+    table['topic'] = np.array(['cat', '=dog', 'EU'])[y]
     table.assign(topic=table.topic.where(table.index < 200)).to_csv(
         tmp_path / 'nodes.csv', index=False
     )

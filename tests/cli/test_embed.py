@@ -73,3 +73,10 @@ def test_weights_too_small_for_float32(run, tmp_path):
         run('embed line --edges edges.csv --out out.npz --dim 8 --threads 1')
         vectors.append(np.load('out.npz')['vectors'])
     assert np.allclose(*vectors, atol=1e-5) and vectors[0].any()
+
+
+def test_parquet_and_a_wide_table_of_labels(run, nodes):
+    out = run(f'{QUICK} --out v.parquet --labels nodes.csv --label topic')
+    assert 'id: id; label: topic' in out
+    assert pd.read_parquet('v.parquet').set_index('id').shape == (240, 8)
+    assert 'with --label' in run(f'{QUICK} --out v.csv --labels nodes.csv')

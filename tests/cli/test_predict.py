@@ -30,7 +30,7 @@ def test_files_in_and_predictions_out(run, nodes, model):
     unlabelled = nodes[200:].replace('=dog', "'=dog")
     assert (got.label[unlabelled.id].values == unlabelled.topic.values).mean() > 0.85
     every = predictions(run, flags='--all-probabilities')
-    assert list(every)[2:] == ['probability_=dog', 'probability_NA', 'probability_cat']
+    assert list(every)[2:] == ['probability_=dog', 'probability_EU', 'probability_cat']
     assert every.iloc[:, 2:].max(axis=1).equals(got.probability)
 
 
@@ -106,3 +106,32 @@ def test_a_terminal_that_lacks_a_letter(run, nodes, monkeypatch):
     assert run(f'train {FILES} --label topic --epochs 2') == ''
     out.seek(0)
     assert r'caf\xe9' in out.read()
+
+
+def test_parquet_in_and_out(run, nodes):
+    nodes.to_parquet('nodes.parquet')
+    want = predictions(run, VERSION_1)
+    run(
+        f'predict {VERSION_1} --edges edges.csv --nodes nodes.parquet --out out.parquet'
+    )
+    got = pd.read_parquet('out.parquet')
+    assert '=1+1' in got.id.tolist() and got.probability.dtype == 'float32'
+    assert got.probability.tolist() == pytest.approx(
+        want.probability.tolist(), abs=1e-6
+    )
+
+
+@pytest.mark.parametrize('edges', ['', 'source,target\n'])
+def test_no_edges_and_an_id_like_a_comment(run, nodes, edges):
+    Path('edges.csv').write_text(edges)
+    nodes.replace('007', '#tag').to_csv('nodes.csv', index=False, quoting=1)
+    assert '#tag' in predictions(run, VERSION_1).index
+    Path('edges.csv').write_text('source,target\n001,#tag\n')
+    assert '#tag' in read_graph('edges.csv', 'out.csv', label='label').node_ids
+
+
+def test_the_summary_names_the_columns_and_errors_name_flags(run, nodes):
+    pd.read_csv('edges.csv', dtype=str).set_axis(['p', 'q'], axis=1).to_csv('edges.csv')
+    out = run(f'train {FILES} --label topic --epochs 2 --source q --target p')
+    assert '  source: q; target: p; id: id; label: topic\n' in out
+    assert '--source and --target go together' in run(f'train {FILES} --source q')
