@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import torch
 from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -169,18 +171,25 @@ def large_file() -> Iterator[Row]:
             'id,x,label\n' + ''.join(f'n{i},{i % 97},c{i % 7}\n' for i in range(n))
         )
         with edges.open('w') as file:
+            file.write('source,target,weight\n')
             for _ in range(100):
                 rows = random.integers(n, size=(100_000, 2)).tolist()
                 file.writelines(f'n{u},n{v},{(u + v) % 9}.5\n' for u, v in rows)
-        for name, paths in (
-            ('With a node table', (edges, nodes)),
-            ('Edges alone', (edges,)),
-        ):
-            before = resident_mib()
-            seconds, peak = measure(partial(read_graph, *paths))
+
+        def bare(*paths: Path) -> None:
+            table, *_ = (pyarrow.csv.read_csv(path) for path in paths)
+            pa.chunked_array(table[0].chunks + table[1].chunks).dictionary_encode()
+
+        cases = {'With a node table': (edges, nodes), 'Edges alone': (edges,)}
+        for name, paths in cases.items():
+            pa.default_memory_pool().release_unused()
+            before, ours = resident_mib(), partial(read_graph, *paths)
+            peak = measure(ours)[1]
+            ms = race({'ours': ours, 'bare': partial(bare, *paths)}, 3)
             yield {
                 'Files': name,
-                's': seconds,
+                's': ms['ours'] / 1e3,
+                "Times pyarrow's": ms['ours'] / ms['bare'],
                 'Peak of the process, GiB': (before + peak) / 1024,
             }
 
