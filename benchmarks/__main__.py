@@ -6,7 +6,7 @@ QUESTIONS = {
     'speed': 'time and memory against the baselines',
     'products': 'one hop against the sparse products of other libraries',
     'scale': 'growth with size, hubs, bandwidth and start-up',
-    'table': 'Table 2 of the DAGNN paper',
+    'table': 'Tables 2 and 3 of the DAGNN paper',
     'depth': 'accuracy and smoothness against depth and against labels',
     'consistency': 'the search for, and the test of, consistency training',
     'embeddings': 'quality and speed of the node embeddings',

@@ -14,7 +14,6 @@ import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
-from torch_geometric.datasets import Amazon, Coauthor
 
 from benchmarks import graphs, layers
 from benchmarks.harness import Row, Work, publish, race, resume
@@ -32,9 +31,6 @@ def real_graph(name: str) -> tuple[Tensor, int]:
         index, n = torch.from_numpy(np.stack([A.row, A.col])).long(), A.shape[0]
         order = torch.randperm(n, generator=torch.Generator().manual_seed(0))
         return order[index] if 'shuffled' in name else index, n
-    if cls := {'Physics': Coauthor, 'Computers': Amazon}.get(name):
-        data = cls(str(root / 'gnn-benchmark'), name)[0]
-        return data.edge_index, data.num_nodes
     return layers.graph(name, 'cpu')
 
 

@@ -12,15 +12,17 @@ from torch_geometric.data import Data
 from benchmarks.harness import Row
 from pyg_dagnn import TrainConfig, fit
 from pyg_dagnn.data import load_dataset
-from pyg_dagnn.training.presets import PLANETOID
+from pyg_dagnn.data.datasets import PLANETOID
 
 dataset = functools.cache(load_dataset)
 
 
-def options(description: str | None) -> argparse.ArgumentParser:
+def options(
+    description: str | None, names: tuple[str, ...] = PLANETOID
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument('--device', default='cpu')
-    parser.add_argument('--datasets', nargs='+', default=PLANETOID, choices=PLANETOID)
+    parser.add_argument('--datasets', nargs='+', default=names, choices=names)
     return parser
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch_geometric.data import Data
 
-from pyg_dagnn.data import load_dataset, random_split, read_graph, stratified_split
-from pyg_dagnn.data.datasets import DIGITS_SPLIT, canonical_name
+from pyg_dagnn.data import load_dataset, read_graph, stratified_split
+from pyg_dagnn.data.datasets import DATASETS, LARGER, canonical_name, draw_split
 from pyg_dagnn.data.edge_list import MERGES
 from pyg_dagnn.data.messages import brief
 from pyg_dagnn.data.structure import read_structure
@@ -82,13 +82,13 @@ def add_unlabelled(add: Callable[..., object]) -> None:
 
 def add_labelled_graph(parser: ArgumentParser) -> None:
     add = parser.add_argument_group('a built-in graph').add_argument
-    add('--dataset', metavar='NAME', help='digits (default), Cora, CiteSeer or PubMed')
+    add('--dataset', metavar='NAME', help=f'{", ".join(DATASETS)} (default: digits)')
     add(
         '--root',
         metavar='DIR',
-        help="Planetoid's folder (default: $PYG_DAGNN_DATA, else the cache)",
+        help='their folder (default: $PYG_DAGNN_DATA, else the cache)',
     )
-    add('--split', choices=['public', 'random'], help='(default: public)')
+    add('--split', choices=['public', 'random'], help='(default: public, if any)')
     add = add_files(parser, nodes=True, required=False).add_argument
     add('--label', metavar='COLUMN', help='the classes; blank means unlabelled')
     add_unlabelled(add)
@@ -133,6 +133,10 @@ class LabelledGraph:
 
     def __init__(self, args: Namespace) -> None:
         self.name, self.split_kind = graph_name(args), args.split or 'public'
+        if self.name in LARGER:
+            if args.split == 'public':
+                raise ValueError(f'{self.name} has no public split.')
+            self.split_kind = 'random'
         if args.edges is None:
             self.data = load_dataset(self.name, args.root)
         else:
@@ -154,9 +158,7 @@ class LabelledGraph:
         if self.split_kind == 'public':
             return copy.copy(self.data)
         if self.split_kind == 'random':
-            return random_split(
-                self.data, seed, **DIGITS_SPLIT if self.name == 'digits' else {}
-            )
+            return draw_split(self.name, self.data, seed)
         return stratified_split(self.data, seed)
 
 

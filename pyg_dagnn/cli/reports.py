@@ -55,7 +55,7 @@ def print_training(
         if mlp:
             report['mlp'] = _means(mlp)
         if paper:
-            report['paper_accuracy'] = round(paper[0] / 100, 3)
+            report['paper_accuracy'] = round(float(paper.split()[0]) / 100, 3)
         return print(json.dumps(report))
 
     if args.save:
@@ -69,8 +69,8 @@ def print_training(
             if 'macro_f1' in rows[0]:
                 line += f'   macro-F1 {_spread(rows, "macro_f1")}'
             if paper:
-                line += '   (paper{}: accuracy {} ± {})'.format(
-                    ', without consistency' * bool(args.consistency), *paper
+                line += '   (paper{}: accuracy {})'.format(
+                    ', without consistency' * bool(args.consistency), paper
                 )
             print(line)
 

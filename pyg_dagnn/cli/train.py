@@ -14,7 +14,7 @@ from pyg_dagnn.cli import inputs, reports, settings
 from pyg_dagnn.data.output import check_writable
 from pyg_dagnn.training import FitResult, fit
 from pyg_dagnn.training.classifier import Classifier
-from pyg_dagnn.training.presets import MODELS, PLANETOID, Recipe
+from pyg_dagnn.training.presets import MODELS, Recipe
 from pyg_dagnn.training.runs import is_small, side_by_side
 
 
@@ -75,7 +75,7 @@ def run(args: Namespace) -> None:
         reports.plot_run(args.plot, *best, data)
 
     rival_runs = []
-    if graph.name not in PLANETOID and args.model != 'mlp':
+    if graph.name in ('digits', 'files') and args.model != 'mlp':
         rival = settings.baseline(args, graph.name)
         rival_runs = [scores for *_, scores in _train(rival, graph, seeds, device)]
     report = {

@@ -1,30 +1,50 @@
-"""The Planetoid citation graphs, and a built-in graph that needs no download."""
+"""The DAGNN paper's graphs, and a built-in one that needs no download."""
 
 import os
 import pickle
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
-from torch_geometric.datasets import Planetoid
+from torch_geometric.datasets import Amazon, Coauthor, Planetoid
 from torch_geometric.transforms import NormalizeFeatures
-from torch_geometric.utils import to_undirected
+from torch_geometric.utils import to_scipy_sparse_matrix, to_undirected
 
-from pyg_dagnn.data.splits import random_split
+from pyg_dagnn.data.splits import per_class_split, random_split
 
-DATASETS = ('digits', 'Cora', 'CiteSeer', 'PubMed')
-DIGITS_SPLIT = {'per_class': 3, 'val': 200, 'test': 1500}
+PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
+# These four have no public split.
+LARGER = {'CS': Coauthor, 'Physics': Coauthor, 'Computers': Amazon, 'Photo': Amazon}
+DATASETS = ('digits', *PLANETOID, *LARGER)
 DIGITS_NEIGHBOURS = 8
 
 
 def load_dataset(name: str, root: str | os.PathLike[str] | None = None) -> Data:
-    """A graph from `DATASETS`, with its public split.
+    """A graph from `DATASETS`, with its public split, or else that of seed 0.
 
-    Planetoid features are normalised by row. Its files live under `root`, by default
+    Features are normalised by row. The files live under `root`, by default
     `$PYG_DAGNN_DATA` or else the user's cache folder, and are downloaded if missing.
     """
     name = canonical_name(name)
-    return _digits() if name == 'digits' else _planetoid(name, Path(root or _home()))
+    data = _digits() if name == 'digits' else _from_pyg(name, Path(root or _home()))
+    return data if name in PLANETOID else draw_split(name, data, seed=0)
+
+
+def draw_split(name: str, data: Data, seed: int) -> Data:
+    """A random split, by the protocol of this data set."""
+    if name == 'digits':
+        return random_split(data, seed, per_class=3, val=200, test=1500)
+    if name in PLANETOID:
+        return random_split(data, seed)
+    if LARGER[name] is Coauthor:
+        return per_class_split(data, seed, torch.ones_like(data.y, dtype=torch.bool))
+    A = to_scipy_sparse_matrix(data.edge_index, num_nodes=data.num_nodes)
+    part = connected_components(A)[1]
+    largest = torch.from_numpy(part == np.bincount(part).argmax())
+    return per_class_split(data, seed, largest)
 
 
 def canonical_name(name: str) -> str:
@@ -42,18 +62,23 @@ def _home() -> str:
     return user_cache_dir('pyg_dagnn')
 
 
-def _planetoid(name: str, root: Path) -> Data:
+def _from_pyg(name: str, root: Path) -> Data:
     from aiohttp import ClientError
 
+    kind, folder = LARGER.get(name, Planetoid), 'gnn-benchmark'
+    files = f'{"amazon_electronics" if kind is Amazon else "ms_academic"}_'
+    files += f'{"phy" if name == "Physics" else name.lower()}.npz'
+    if kind is Planetoid:
+        folder = 'planetoid'
+        files = f'ind.{name.lower()}.{{x,tx,allx,y,ty,ally,graph,test.index}}'
     root = root.expanduser()
-    if (root / 'planetoid' / name).is_dir():  # a folder that holds other data too
-        root /= 'planetoid'
+    if (root / folder / name).is_dir():  # a folder that holds other data too
+        root /= folder
     raw = root / name / 'raw'
-    files = f'ind.{name.lower()}.{{x,tx,allx,y,ty,ally,graph,test.index}}'
-    advice = f'Put {files} from {Planetoid.url} in {raw}'
+    advice = f'Put {files} from {kind.url} in {raw}'
     try:
-        return Planetoid(str(root), name, transform=NormalizeFeatures())[0]
-    except (pickle.UnpicklingError, EOFError) as error:
+        return kind(str(root), name, transform=NormalizeFeatures())[0]
+    except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError, ValueError) as error:
         raise ValueError(f'A file of {name} is damaged. {advice}') from error
     except (OSError, ClientError) as error:
         if not os.access(raw.parent, os.W_OK):
@@ -76,5 +101,4 @@ def _digits() -> Data:
     nearest = distance.argsort(dim=1, stable=True)[:, 1 : DIGITS_NEIGHBOURS + 1]
     nodes = torch.arange(len(labels)).repeat_interleave(DIGITS_NEIGHBOURS)
     edge_index = to_undirected(torch.stack([nearest.flatten(), nodes]))
-    data = Data(x=pixels.float() / 16, edge_index=edge_index, y=labels.long())
-    return random_split(data, seed=0, **DIGITS_SPLIT)
+    return Data(x=pixels.float() / 16, edge_index=edge_index, y=labels.long())

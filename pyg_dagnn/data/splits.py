@@ -24,6 +24,15 @@ def random_split(
     return _with_masks(data, order[chosen], rest[:val], rest[val : val + test])
 
 
+def per_class_split(data: Data, seed: int, among: Tensor) -> Data:
+    """Of each class in the mask `among`, 20 train, 30 validate and the rest test."""
+    order = _shuffled(data, seed)
+    order = order[among[order]]
+    rank = _rank_in_class(data.y[order])
+    parts = rank < 20, (rank >= 20) & (rank < 50), rank >= 50
+    return _with_masks(data, *(order[part] for part in parts))
+
+
 def stratified_split(data: Data, seed: int) -> Data:
     """Divide each class 60 : 20 : 20. Returns a shallow copy with new masks.
 

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn import Dropout, Module
 from torch_geometric.typing import Adj, OptTensor
 
+from pyg_dagnn import ops
 from pyg_dagnn.nn.dagnn_prop import DAGNNProp
-from pyg_dagnn.nn.features import check_features, mlp
+from pyg_dagnn.nn.features import check_features, linear, mlp
 from pyg_dagnn.nn.gcn_conv import GCNConv
 from pyg_dagnn.nn.propagation import Propagation
 
@@ -109,6 +110,20 @@ class GCN(torch_geometric.nn.GCN):
     def init_conv(self, in_channels: int, out_channels: int, **kwargs: Any) -> GCNConv:
         check_dropout(self.dropout.p)
         return GCNConv(in_channels, out_channels, **kwargs)
+
+
+class MLP(torch_geometric.nn.MLP):
+    """PyG's two-layer MLP, which ignores the graph, on the non-zeros of x alone."""
+
+    def __init__(
+        self, in_channels: int, hidden_channels: int, out_channels: int, dropout: float
+    ) -> None:
+        channels = [in_channels, hidden_channels, out_channels]
+        super().__init__(channels, dropout=dropout, norm=None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        p = self.dropout[0] * self.training
+        return self.lins[1](ops.dropout(linear(x, self.lins[0]), p, relu=True))
 
 
 def check_dropout(p: float) -> None:

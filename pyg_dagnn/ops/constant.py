@@ -11,7 +11,7 @@ from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops.backend import needs_plain_torch
 
-MAX_DENSITY = 0.2  # above this, a dense product is as fast
+MAX_DENSITY = 0.4  # above this, a dense product is as fast
 
 
 class Constant:

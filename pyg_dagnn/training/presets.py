@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from torch.nn import Module
-from torch_geometric.nn import MLP
 
+from pyg_dagnn.data.datasets import LARGER, PLANETOID
 from pyg_dagnn.nn import APPNP, DAGNN, GCN, GPRProp, SGConv
-from pyg_dagnn.nn.models import Decoupled
+from pyg_dagnn.nn.models import MLP, Decoupled
 from pyg_dagnn.training.config import TrainConfig, check_count, check_number
 
-PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
 MAX_HIDDEN = 1_000_000
 MAX_K = 10_000  # Ctrl-C waits for the K hops of one call
 
@@ -66,6 +65,12 @@ def _decoupled(prop: Any, r: Recipe, n: int, classes: int, cached: bool) -> Modu
 
 _KIPF = {'epochs': 200, 'early_stopping': 10}  # Kipf and Welling's protocol
 _SGC = {'epochs': 100, 'early_stopping': 0}
+_LARGER: dict[str, dict[str, Any]] = {
+    'CS': {'weight_decay': 0, 'dropout': 0.8},
+    'Physics': {'weight_decay': 0, 'dropout': 0.8},
+    'Computers': {'epochs': 1000, 'weight_decay': 5e-5},
+    'Photo': {'epochs': 1000},
+}
 MODELS = {
     'dagnn': Model(
         lambda r, n, c, cached: DAGNN(n, r.hidden, c, r.K, r.dropout, cached),
@@ -74,6 +79,9 @@ MODELS = {
             'Cora': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8},
             'CiteSeer': {'epochs': 1000, 'weight_decay': 0.02},
             'PubMed': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8, 'K': 20},
+            **{name: own | {'K': 5, 'epochs': 1000} for name, own in _LARGER.items()},
+            'Computers': _LARGER['Computers']
+            | {'K': 5, 'epochs': 3000, 'early_stopping': 300},
             # Three labels a class overfit fast.
             'digits': {'weight_decay': 0.05, 'dropout': 0.2, 'K': 20},
         },
@@ -81,12 +89,12 @@ MODELS = {
     'gcn': Model(
         lambda r, n, c, cached: GCN(n, r.hidden, 2, c, r.dropout, cached=cached),
         ('hidden', 'dropout'),
-        dict.fromkeys(PLANETOID, _KIPF | {'hidden': 16}),
+        dict.fromkeys(PLANETOID, _KIPF | {'hidden': 16}) | _LARGER,
     ),
     'mlp': Model(
-        lambda r, n, c, _: MLP([n, r.hidden, c], dropout=r.dropout, norm=None),
+        lambda r, n, c, _: MLP(n, r.hidden, c, r.dropout),
         ('hidden', 'dropout'),
-        dict.fromkeys(PLANETOID, _KIPF),
+        dict.fromkeys(PLANETOID, _KIPF) | _LARGER,
     ),
     'appnp': Model(
         partial(_decoupled, APPNP),
@@ -143,7 +151,17 @@ _TABLE = {
     'dagnn': ([84.4, 83.7, 73.3, 71.2, 80.5, 80.1], [0.5, 1.4, 0.6, 1.4, 0.5, 1.7]),
 }
 PUBLISHED = {
-    (model, *column): (mean, deviation)
+    (model, *column): f'{mean} ± {deviation}'
     for model, row in _TABLE.items()
     for column, mean, deviation in zip(_COLUMNS, *row)
+}
+_TABLE_3 = {
+    'mlp': ('88.3', '88.9', '44.9', '69.6'),
+    'gcn': ('91.1', '92.8', '82.6', '91.2'),
+    'dagnn': ('92.8 ± 0.9', '94.0 ± 0.6', '84.5 ± 1.2', '92.0 ± 0.8'),
+}
+PUBLISHED |= {
+    (model, name, 'random'): figure
+    for model, row in _TABLE_3.items()
+    for name, figure in zip(LARGER, row)
 }

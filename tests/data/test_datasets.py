@@ -1,7 +1,7 @@
 import pytest
 import torch
 from torch_geometric.data import Data
-from torch_geometric.datasets import Planetoid
+from torch_geometric.datasets import Amazon, Coauthor, Planetoid
 
 from pyg_dagnn.cli import main
 from pyg_dagnn.data import load_dataset, random_split, stratified_split
@@ -11,23 +11,40 @@ def parts(data):
     return [data[f'{name}_mask'] for name in ('train', 'val', 'test')]
 
 
-def test_a_refused_download_says_which_files_go_where(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    'name, kind, files',
+    [
+        ('Cora', Planetoid, 'ind.cora.{x,tx,allx,y,ty,ally,graph,test.index}'),
+        ('Physics', Coauthor, 'ms_academic_phy.npz'),
+        ('Photo', Amazon, 'amazon_electronics_photo.npz'),
+    ],
+)
+def test_a_refused_download_says_which_files_go_where(
+    name, kind, files, tmp_path, monkeypatch, capsys
+):
     def refuse(*_, **__):
         raise ConnectionRefusedError
 
-    monkeypatch.setattr(Planetoid, 'url', 'http://127.0.0.1:9')  # never the real host
+    monkeypatch.setattr(kind, 'url', 'http://127.0.0.1:9/')  # never the real host
     monkeypatch.setattr('socket.socket.connect', refuse)
-    assert main(['train', '--dataset', 'cora', '--root', str(tmp_path)]) == 1
+    assert main(['train', '--dataset', name.lower(), '--root', str(tmp_path)]) == 1
     lines = capsys.readouterr().err.splitlines()
     assert len(lines) <= 2
-    assert 'ind.cora.{x,tx,allx,y,ty,ally,graph,test.index}' in lines[-1]
-    assert str(tmp_path / 'Cora' / 'raw') in lines[-1]
+    assert files in lines[-1]
+    assert str(tmp_path / name / 'raw') in lines[-1]
 
 
 def test_cora(data_root):
     data = load_dataset('cora', data_root)
     torch.testing.assert_close(data.x.sum(1), torch.ones(2708))
     assert [int(mask.sum()) for mask in parts(data)] == [140, 500, 1000]
+
+
+def test_an_amazon_split_lies_in_the_largest_component(data_root):
+    data = load_dataset('photo', data_root)
+    train, val, test = parts(data)
+    assert [data.y[m].bincount().tolist() for m in (train, val)] == [[20] * 8, [30] * 8]
+    assert (train.int() + val + test).bincount().tolist() == [7650 - 7487, 7487]
 
 
 def test_random_split():
