@@ -18,6 +18,7 @@ from pyg_dagnn.distributed.shards import Shard
 from pyg_dagnn.nn import Propagation, cache
 from pyg_dagnn.training import Epoch, FitResult, TrainConfig
 from pyg_dagnn.training.loop import Progress, train
+from pyg_dagnn.training.objective import REGRESS
 from pyg_dagnn.training.step import Step
 from pyg_dagnn.training.task import SPLITS, Task
 
@@ -72,6 +73,8 @@ class ShardTask(Task):
         data.edge_index, data.edge_weight = self.block, self.block.edge_weight
         self._clear_caches()
         super().__init__(model, data)
+        if self.objective is REGRESS:
+            raise ValueError('Sharded training is for classes, not for numbers.')
         for tensor in (*model.parameters(), *model.buffers()):
             dist.broadcast(copy := tensor.detach().contiguous(), 0)
             tensor.detach().copy_(copy)

@@ -20,11 +20,12 @@ class TrainConfig:
             exceeds its mean over this many epochs before. 0 never stops early.
         consistency: The weight of a loss that pulls several dropout passes towards
             their sharpened mean prediction on all nodes. 0 turns it off, and with it
-            the settings below.
+            the next four settings.
         passes: Dropout passes in each step.
         temperature: Sharpens the mean prediction: the lower, the closer to one-hot.
         ramp: Epochs over which the weight rises from 0.
         drop_node: The probability of dropping all of a node's features in a pass.
+        patience: Stop after this many epochs without a better one. 0 is off.
     """
 
     lr: float = 0.01
@@ -36,12 +37,14 @@ class TrainConfig:
     temperature: float = 0.5
     ramp: int = 200
     drop_node: float = 0.0
+    patience: int = 0
 
     def __post_init__(self) -> None:
         check_count(self, 'epochs', 1)
         check_count(self, 'early_stopping', 0)
         check_count(self, 'passes', 2, MAX_PASSES)
         check_count(self, 'ramp', 0)
+        check_count(self, 'patience', 0)
         check_number(self, 'lr', MAX_RATE, zero=False)
         check_number(self, 'temperature', math.inf, zero=False)
         check_number(self, 'weight_decay', MAX_RATE)

@@ -14,13 +14,16 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.step import Step
-from pyg_dagnn.training.task import Task
+from pyg_dagnn.training.task import Task, TaskWithLabels
 
 CONSISTENCY_SETTINGS = ('passes', 'temperature', 'ramp', 'drop_node')
 
 
 class Epoch(NamedTuple):
-    """What one epoch measured. Without test nodes, `test_accuracy` is NaN."""
+    """What one epoch measured. Without test nodes, `test_accuracy` is NaN.
+
+    In regression, the accuracies are R².
+    """
 
     train_loss: float
     val_loss: float
@@ -63,14 +66,16 @@ def fit(
 
     Args:
         model: Called as `model(x, edge_index)`, `model(x)` or `model(data)`, whichever
-            its `forward` takes. It returns logits or log-probabilities.
+            its `forward` takes. It returns logits or log-probabilities, or [N, 1]
+            values for a floating-point `y`.
         data: Has `x`, `edge_index` or `adj_t`, `y`, `train_mask` and `val_mask`, and
             perhaps `edge_weight` and `test_mask`, on the model's device.
         config: The settings; `TrainConfig()` by default.
         on_epoch: Called after each epoch.
     """
     config = config or TrainConfig()
-    with Task(model, data) as task:
+    kind = TaskWithLabels if getattr(model, 'takes_labels', False) else Task
+    with kind(model, data) as task:
         return train(Step(task, config), Progress(model, config), on_epoch)
 
 
@@ -114,7 +119,8 @@ class Progress:
 
     def is_finished(self) -> bool:
         history, window = self.result.history, self.config.early_stopping
-        if len(history) >= self.config.epochs:
+        stalled = 0 < self.config.patience < len(history) - self.result.best_epoch
+        if stalled or len(history) >= self.config.epochs:
             return True
         if window == 0 or len(history) <= max(self.config.epochs // 2, 1):
             return False

@@ -13,12 +13,31 @@ from typing import Any, TypeVar
 
 import torch
 from torch_geometric.data import Data
+from tqdm import tqdm
 
 Job = TypeVar('Job')
 Result = TypeVar('Result')
 
 MAX_SMALL = 250_000  # nodes and edges. Up to here, a second thread gains a run little
 _run: Any = None  # in a worker
+
+
+class Meter(tqdm):
+    """One progress bar for the epochs of all runs, whichever process makes them."""
+
+    def __init__(self, name: str, epochs: int) -> None:
+        super().__init__(
+            desc=name, total=epochs, unit='epoch', disable=None, leave=False
+        )
+        self._done, self._parent = multiprocessing.RawValue('q'), os.getpid()
+
+    def advance(self, count: int) -> None:
+        self._done.value += count  # without a lock: a lost count only slows the bar
+        if os.getpid() == self._parent:
+            self.show()
+
+    def show(self) -> None:
+        self.update(self._done.value - self.n)
 
 
 def is_small(data: Data) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.consistency import consistent_loss
+from pyg_dagnn.training.objective import REGRESS
 from pyg_dagnn.training.replay import Replay, can_replay
 from pyg_dagnn.training.task import Task
 
@@ -15,6 +16,12 @@ from pyg_dagnn.training.task import Task
 class Step:
     def __init__(self, task: Task, config: TrainConfig) -> None:
         self.task, self.config = task, config
+        if config.consistency and (
+            task.objective is REGRESS or 'labels' in task.kwargs
+        ):
+            raise ValueError(
+                'Consistency training is for classifiers that take no labels.'
+            )
         device = task.train.device
         self.weight = torch.zeros((), device=device)  # of the consistency loss
         self.parameters = list(task.model.parameters())
@@ -41,7 +48,7 @@ class Step:
             if self.config.consistency:
                 loss = consistent_loss(task, self.config, self.weight)
             else:
-                loss = task.loss(task.logits_of(task.train))
+                loss = task.training_loss()
         task.backward(loss)
         self.optimizer.step()
         for parameter in self.parameters:

@@ -2,13 +2,13 @@
 
 import copy
 import inspect
+import math
 import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import cross_entropy
 from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
@@ -18,6 +18,7 @@ from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
 from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.nn.routing import is_hooked, own_methods
 from pyg_dagnn.ops.constant import Constant
+from pyg_dagnn.training.objective import REGRESS, objective_of, shown
 
 _NOT_CALLED = {'__init__', '__repr__', 'extra_repr', 'init_conv', 'reset_parameters'}
 SPLITS = ('train_mask', 'val_mask', 'test_mask')
@@ -84,17 +85,21 @@ class Task:
 
     def loss(self, logits: Tensor) -> Tensor:
         """From the training nodes' logits, or their log-probabilities."""
-        return cross_entropy(logits, self.y_train)
+        return self.objective.loss(logits, self.y_train)
+
+    def training_loss(self) -> Tensor:
+        return self.loss(self.logits_of(self.train))
 
     @torch.no_grad()
     def evaluate(self) -> Tensor:
-        """The summed validation loss, then right answers in validation and in test."""
-        logits, count = self.logits_of(self.scored), len(self.val)
-        loss = cross_entropy(
-            logits[:count].float(), self.y_scored[:count], reduction='sum'
+        """The summed validation loss, then the summed validation and test scores."""
+        sizes, objective = [len(self.val), len(self.test)], self.objective
+        out, y = (
+            self.logits_of(self.scored).float().split(sizes),
+            self.y_scored.split(sizes),
         )
-        right = logits.argmax(1) == self.y_scored
-        return torch.stack([loss, right[:count].sum(), right[count:].sum()])
+        scores = [objective.score(*pair).sum() for pair in zip(out, y)]
+        return torch.stack([objective.loss(out[0], y[0], reduction='sum'), *scores])
 
     def _nodes(self, name: str) -> Tensor:
         mask, size = self.data.get(name), self.data.num_nodes
@@ -146,23 +151,50 @@ class Task:
 
     def _read_labels(self, logits: Tensor) -> None:
         y, size = self.data.y, self.data.num_nodes
-        if y is None or y.is_floating_point() or y.shape not in ((size,), (size, 1)):
+        numbers = y is not None and y.is_floating_point() and logits.shape[1:] != (1,)
+        if y is None or numbers or y.shape not in ((size,), (size, 1)):
             got = None if y is None else f'{y.dtype} of shape {list(y.shape)}'
             raise ValueError(
-                f'data.y must hold a class number for each node, got {got}.'
+                f'data.y must hold a class number for each node, got {got}. '
+                'For regression, the model must return one column.'
             )
         if logits.dim() != 2 or logits.size(0) != size:
             raise ValueError(
                 f'The model must return [{size}, classes], got {list(logits.shape)}.'
             )
-        y = y.reshape(-1).long()
+        self.objective = objective_of(y)
+        y = y.reshape(-1).float() if y.is_floating_point() else y.reshape(-1).long()
         self.y_train, self.y_scored = y[self.train], y[self.scored]
-        for label in map(int, torch.cat([self.y_train, self.y_scored]).unique()):
+        used = torch.cat([self.y_train, self.y_scored])
+        if not used.isfinite().all():
+            raise ValueError('A masked node has a label that is not finite.')
+        for label in () if self.objective is REGRESS else map(int, used.unique()):
             if not 0 <= label < logits.size(1):
                 raise ValueError(
                     f'A masked node has the label {label}, but the model scores '
                     f'classes 0 to {logits.size(1) - 1}.'
                 )
+
+
+class TaskWithLabels(Task):
+    """For a model whose inputs include labels. It only ever sees those of training."""
+
+    model: Any
+
+    def _bind_arguments(self) -> None:
+        super()._bind_arguments()
+        self.labels = shown(self.data.y, self.train, self.model.out_channels)
+        self.kwargs['labels'] = self.labels
+
+    def training_loss(self) -> Tensor:
+        """Hide a quarter of the labels and score those. One epoch in ten hides all, so
+        that the model also works without any."""
+        share = 1 if torch.rand(()) < 0.1 else 0.25
+        order = torch.randperm(len(self.train))[: math.ceil(share * len(self.train))]
+        hidden = self.train[order]
+        kwargs = self.kwargs | {'labels': self.labels.index_fill(0, hidden, 0)}
+        out = self.model(self.x, *self.args, **kwargs)
+        return self.objective.loss(out[hidden], self.y_train[order])
 
 
 def runs_library_code(model: Module) -> bool:
