@@ -10,6 +10,7 @@ from torch.nn import Module
 from pyg_dagnn.data.datasets import LARGER, PLANETOID
 from pyg_dagnn.nn import APPNP, DAGNN, GCN, GPRProp, SGConv
 from pyg_dagnn.nn.models import MLP, Decoupled
+from pyg_dagnn.nn.residual import LabelSpreading, Residual
 from pyg_dagnn.training.config import TrainConfig, check_count, check_number
 
 MAX_HIDDEN = 1_000_000
@@ -56,6 +57,7 @@ class Model(NamedTuple):
     build: Callable[[Recipe, int, int, bool], Module]  # features, classes, cached
     reads: tuple[str, ...]  # these settings of a recipe
     presets: dict[str, dict[str, Any]]  # by data set, on top of those for 'any'
+    from_structure: bool = False  # it needs no features, and the whole graph
 
 
 def _decoupled(prop: Any, r: Recipe, n: int, classes: int, cached: bool) -> Module:
@@ -63,6 +65,11 @@ def _decoupled(prop: Any, r: Recipe, n: int, classes: int, cached: bool) -> Modu
     return Decoupled(n, r.hidden, classes, r.dropout, make_prop)
 
 
+def _residual(labels: bool, r: Recipe, n: int, classes: int, cached: bool) -> Module:
+    return Residual(n, r.hidden, classes, r.K, r.dropout, labels, cached)
+
+
+_BLOCKS = {'any': {'hidden': 32, 'K': 2, 'dropout': 0.2, 'weight_decay': 0}}
 _KIPF = {'epochs': 200, 'early_stopping': 10}  # Kipf and Welling's protocol
 _SGC = {'epochs': 100, 'early_stopping': 0}
 _LARGER: dict[str, dict[str, Any]] = {
@@ -113,6 +120,18 @@ MODELS = {
         },
     ),
     'gpr': Model(partial(_decoupled, GPRProp), ('hidden', 'dropout', 'K', 'alpha'), {}),
+    'residual': Model(
+        partial(_residual, False), ('hidden', 'dropout', 'K'), _BLOCKS, True
+    ),
+    'residual-labels': Model(
+        partial(_residual, True), ('hidden', 'dropout', 'K'), _BLOCKS, True
+    ),
+    'labelprop': Model(
+        lambda r, _, c, cached: LabelSpreading(c, r.K, r.alpha, cached),
+        ('K', 'alpha'),
+        {'any': {'lr': 0.1, 'weight_decay': 0}},
+        True,
+    ),
 }
 # Chosen on validation nodes by `python -m benchmarks consistency`.
 _CONSISTENT: dict[str, dict[str, float]] = {
