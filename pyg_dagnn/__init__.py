@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         SSGConv,
         TAGConv,
     )
+    from pyg_dagnn.prediction.predictor import NodePredictor
     from pyg_dagnn.training import TrainConfig, fit
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     'GPRProp',
     'LGConv',
     'LabelPropagation',
+    'NodePredictor',
     'Propagation',
     'SGConv',
     'SSGConv',
@@ -44,7 +46,12 @@ def __getattr__(name: str) -> object:
     # On first use, so that the command can handle Ctrl-C while torch is loading.
     if name not in __all__:
         raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
-    home = 'training' if name in ('TrainConfig', 'fit') else 'nn'
+    homes = {
+        'TrainConfig': 'training',
+        'fit': 'training',
+        'NodePredictor': 'prediction.predictor',
+    }
+    home = homes.get(name, 'nn')
     return getattr(importlib.import_module(f'{__name__}.{home}'), name)
 
 

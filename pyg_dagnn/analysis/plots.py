@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_dagnn.data.messages import short
 from pyg_dagnn.training import FitResult
 
 MAX_POINTS = 5000  # t-SNE slows down, and more dots show nothing new
@@ -29,7 +30,7 @@ def plot_gates(gates: Tensor, ax: Any = None) -> Any:
     return ax
 
 
-def plot_history(result: FitResult, ax: Any = None) -> Any:
+def plot_history(result: FitResult, ax: Any = None, score: str = 'accuracy') -> Any:
     """The losses and the validation accuracy by epoch, with the best epoch marked."""
     ax = ax or _new_axes()
     train_loss, val_loss, accuracy, _ = zip(*result.history)
@@ -38,9 +39,20 @@ def plot_history(result: FitResult, ax: Any = None) -> Any:
     ax.axvline(result.best_epoch, color='grey', linestyle=':', label='epoch kept')
     ax.set(xlabel='epoch', ylabel='loss', title='Training')
     right = ax.twinx()
-    right.plot(accuracy, color='C2', linewidth=0.8, label='validation accuracy')
-    right.set(ylabel='accuracy', ylim=(0, 1))
+    right.plot(accuracy, color='C2', linewidth=0.8, label=f'validation {score}')
+    right.set(ylabel=score, ylim=(0, 1))
     right.legend(handles=[*ax.lines, *right.lines], frameon=False, loc='center right')
+    return ax
+
+
+def plot_importances(importances: Any, ax: Any = None) -> Any:
+    """Bars for the Series that `NodePredictor.explain` gives."""
+    ax = ax or _new_axes()
+    ax.barh(range(len(importances)), importances.to_numpy())
+    names = [short(name).replace('$', r'\$') for name in importances.index]
+    ax.set_yticks(range(len(names)), names)
+    ax.invert_yaxis()
+    ax.set(xlabel='fall in validation score when shuffled', title='Importance')
     return ax
 
 

@@ -8,8 +8,8 @@ import sys
 from typing import NoReturn
 
 COMMANDS = {
-    'train': 'train a node classifier on a built-in graph or on your own',
-    'predict': "classify a graph's nodes with a saved model",
+    'train': "learn nodes' classes or values, on a built-in graph or on your own",
+    'predict': "predict for a graph's nodes with a saved model",
     'embed': 'learn a vector for each node from the edges alone',
     'partition': 'cut a graph into shards for training under torchrun',
 }

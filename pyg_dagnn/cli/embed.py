@@ -11,6 +11,7 @@ from pyg_dagnn.analysis.plots import plot_embedding, require_matplotlib
 from pyg_dagnn.cli import inputs, reports
 from pyg_dagnn.data.files import label_matrix
 from pyg_dagnn.data.output import check_writable
+from pyg_dagnn.data.structure import read_structure
 from pyg_dagnn.data.vectors import SUFFIXES, check_format, write_vectors
 from pyg_dagnn.embedding import LINE, SDNE, DeepWalk, Node2Vec, Struc2Vec, score
 
@@ -83,7 +84,11 @@ def run(args: Namespace) -> None:
 
     if not args.labels:
         inputs.refuse(args, _OF_LABELS, 'needs --labels')
-    data, labels = inputs.read_files(args, **dict.fromkeys(_OF_LABELS)), None
+    given = {
+        k: v for k, v in inputs.reader_options(args).items() if k not in _OF_LABELS
+    }
+    data, labels = read_structure(args.edges, **given)[0], None
+    inputs.describe(args, data)
     check_format(args.out, data.node_ids)
     if args.labels:
         options = {n: getattr(args, n) for n in (*_OF_LABELS, 'encoding', 'comments')}

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch_geometric.data import Data
 
-from pyg_dagnn.data import load_dataset, read_graph, stratified_split
+from pyg_dagnn.data import load_dataset
 from pyg_dagnn.data.datasets import DATASETS, LARGER, canonical_name, draw_split
 from pyg_dagnn.data.edge_list import MERGES
 from pyg_dagnn.data.messages import brief
-from pyg_dagnn.data.structure import read_structure
+from pyg_dagnn.prediction import problem, run
 from pyg_dagnn.training.classifier import Schema
 
 DIALECT = ('sep', 'decimal', 'comments', 'encoding')
@@ -90,7 +90,8 @@ def add_labelled_graph(parser: ArgumentParser) -> None:
     )
     add('--split', choices=['public', 'random'], help='(default: public, if any)')
     add = add_files(parser, nodes=True, required=False).add_argument
-    add('--label', metavar='COLUMN', help='the classes; blank means unlabelled')
+    add('--label', metavar='COLUMN', help='what to predict; blank means unknown')
+    add('--task', choices=problem.TASKS, help='if the labels leave a doubt')
     add_unlabelled(add)
     add('--split-column', metavar='COLUMN', help='holds train, val or test')
     add(
@@ -102,15 +103,13 @@ def add_labelled_graph(parser: ArgumentParser) -> None:
     parser.add_argument('--seed', type=at_least(0), default=0, help='(default: 0)')
 
 
-def read_files(args: Namespace, **extra: Any) -> Data:
-    """Read the graph that the flags name, and say what was in it."""
-    flags = {name: getattr(args, name, None) for name in _READER} | extra
-    options: dict[str, Any] = {k: v for k, v in flags.items() if v is not None}
-    if 'nodes' not in args:
-        data = read_structure(args.edges, **options)[0]
-    else:
-        # In float64, until scaling has removed large offsets such as timestamps'.
-        data = read_graph(args.edges, args.nodes, dtype=torch.float64, **options)
+def reader_options(args: Namespace) -> dict[str, Any]:
+    flags = {name: getattr(args, name, None) for name in _READER}
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def describe(args: Namespace, data: Data, schema: Schema | None = None) -> None:
+    """Say what the user's files held."""
     source, target = data.edge_index
     kind = 'directed' if data.directed else 'undirected'
     edges = data.num_edges if data.directed else int((source <= target).sum())
@@ -118,11 +117,14 @@ def read_files(args: Namespace, **extra: Any) -> Data:
         f'{data.num_nodes:,} nodes',
         f'{edges:,} {kind}{" weighted" * ("edge_weight" in data)} edges',
     ]
-    if 'x' in data:
-        parts.append(f'{data.num_features:,} features')
-    if 'y' in data:
-        parts.append(f'{len(data.class_names)} classes ({brief(data.class_names)})')
-        parts.append(f'{int((data.y >= 0).sum()):,} labelled nodes')
+    if schema is not None:
+        parts.append(f'{len(schema.columns.features):,} features')
+    if schema is not None and data.y is not None:
+        names = schema.class_names
+        parts.append(
+            f'{len(names)} classes ({brief(names)})' if names else 'a numeric label'
+        )
+        parts.append(f'{int(problem.labelled(data.y).sum()):,} labelled nodes')
     taken = '; '.join(f'{role}: {name}' for role, name in data.taken.items())
     say(args, f'Read {", ".join(parts)}', *(f'  {n}' for n in (taken, *data.notes)))
     return data
@@ -139,33 +141,26 @@ class LabelledGraph:
             self.split_kind = 'random'
         if args.edges is None:
             self.data = load_dataset(self.name, args.root)
-        else:
-            self.data = read_files(args, split=args.split_column)
-            self.split_kind = 'stratified' if args.split_column is None else 'given'
-            if 'x' not in self.data:
-                raise ValueError(f'{args.edges} has no node features. Pass --nodes.')
-            if 'y' not in self.data:
-                table = args.nodes or args.edges
-                raise ValueError(
-                    f'Say which column of {table} holds the classes with --label.'
-                )
-        self.schema = Schema.of(self.data, self.data.get('directed', False))
-        self.data.x = self.schema.scaled(self.data.x)
-        if self.data.edge_weight is not None:
-            self.data.edge_weight = self.data.edge_weight.float()
+            self.schema, self.problem = Schema.of(self.data), None
+            return
+        options = reader_options(args) | {'task': args.task, 'split': args.split_column}
+        self.problem = problem.for_training(args.edges, args.nodes, **options)
+        self.data, self.schema = self.problem.data, self.problem.schema
+        self.split_kind = 'given' if 'train_mask' in self.data else 'stratified'
+        describe(args, self.data, self.schema)
 
     def split(self, seed: int) -> Data:
         if self.split_kind == 'public':
             return copy.copy(self.data)
         if self.split_kind == 'random':
             return draw_split(self.name, self.data, seed)
-        return stratified_split(self.data, seed)
+        return run.split(self.data, seed)
 
 
 def graph_name(args: Namespace) -> str:
     """A data set's name, or 'files'. Flags of the other kind of graph are errors."""
     if args.edges is None and args.nodes is None:
-        refuse(args, (*_READER, 'split_column'), 'needs --edges and --nodes')
+        refuse(args, (*_READER, 'split_column', 'task'), 'needs --edges and --nodes')
         return canonical_name(args.dataset or 'digits')
     if args.edges is None:
         raise ValueError('--nodes needs --edges.')

@@ -20,7 +20,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def shards_of(args: Namespace, parts: int) -> Iterator[Shard]:
     graph = inputs.LabelledGraph(args)
+    if graph.schema.target is not None:
+        raise ValueError('Sharded training is for classes, not for numbers.')
     data = graph.split(args.seed)
+    data.x = data.x.to_dense()
     about = {
         'dataset': graph.name,
         'split': graph.split_kind,

@@ -3,10 +3,10 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-import pandas as pd
-
 from pyg_dagnn.cli import inputs
 from pyg_dagnn.data.output import check_writable, write_table
+from pyg_dagnn.prediction.predictor import predictions
+from pyg_dagnn.prediction.problem import for_prediction
 from pyg_dagnn.training.classifier import Classifier
 
 
@@ -23,20 +23,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     check_writable(args.out, [args.model, args.edges, args.nodes])
     classifier, device = Classifier.load(args.model), inputs.device_of(args.device)
-    directed = classifier.schema.directed if args.directed is None else args.directed
-    data = inputs.read_files(args, like=classifier.columns, directed=directed)
-    classifier.model.to(device)
-    probabilities = classifier.predict(data).cpu().numpy()
+    schema, names = classifier.schema, classifier.class_names
+    if schema.target is not None and args.all_probabilities:
+        raise ValueError(
+            '--all-probabilities needs a model of classes, not of numbers.'
+        )
+    options = inputs.reader_options(args)
+    data = for_prediction(args.edges, args.nodes, classifier, **options).data
+    inputs.describe(args, data, schema)
 
-    names = classifier.class_names
-    columns = {
-        'id': data.node_ids,
-        'label': [names[n] for n in probabilities.argmax(1)],
-        'probability': probabilities.max(1),
-    }
-    if args.all_probabilities:
-        columns |= {f'probability_{n}': p for n, p in zip(names, probabilities.T)}
-    write_table(args.out, pd.DataFrame(columns), '%.6f')
+    frame = predictions(classifier.to(device), data)
+    if names and not args.all_probabilities:
+        positive = [f'probability_{names[schema.positive]}'] * (len(names) == 2)
+        frame = frame[['label', 'probability', *positive]]
+    frame.insert(0, 'id', data.node_ids)
+    write_table(args.out, frame, '%.6f' if names else '%.9g')
     inputs.say(args, f'Wrote {data.num_nodes:,} predictions to {args.out}')
     if args.json:
         print(json.dumps({'out': args.out, 'nodes': data.num_nodes, 'classes': names}))

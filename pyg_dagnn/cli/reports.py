@@ -1,22 +1,36 @@
 """Scores, tables and pictures for the commands to show."""
 
 import json
+import math
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch_geometric.data import Data
 
 from pyg_dagnn.analysis import plot_gates, plot_history
+from pyg_dagnn.analysis.plots import plot_importances
+from pyg_dagnn.data.messages import short
 from pyg_dagnn.data.output import atomic
 from pyg_dagnn.nn import DAGNN
 from pyg_dagnn.training import FitResult
 from pyg_dagnn.training.presets import PUBLISHED
-from pyg_dagnn.training.task import Task
 
 Scores = dict[str, Any]
+SHOWN = {
+    'test_accuracy': 'accuracy',
+    'macro_f1': 'macro-F1',
+    'roc_auc': 'ROC AUC',
+    'average_precision': 'average precision',
+    'r2': 'R²',
+    'mae': 'MAE',
+}
+MAX_LISTED = 20  # the JSON has all
 PICTURES = ('.png', '.svg', '.pdf', '.jpg', '.jpeg')
 
 
@@ -29,28 +43,18 @@ def summary(result: FitResult, seed: int) -> Scores:
     }
 
 
-@torch.no_grad()
-def scores(model: torch.nn.Module, data: Data, result: FitResult, seed: int) -> Scores:
-    from sklearn.metrics import f1_score
-
-    task = Task(model, data)
-    truth, guess = data.y[task.test].cpu(), task.logits()[task.test].argmax(1).cpu()
-    return summary(result, seed) | {'macro_f1': f1_score(truth, guess, average='macro')}
-
-
 def print_training(
     args: Namespace,
     report: Scores,
     runs: list[Scores],
     mlp: list[Scores],
-    held_out: int,
+    held_out: str,
 ) -> None:
     paper = PUBLISHED.get((args.model, report['dataset'], report['split']))
+    means = _means(runs)
     if args.json:
         report = (
-            report
-            | _means(runs)
-            | {'model': args.model, 'runs': len(runs), 'each_run': runs}
+            report | means | {'model': args.model, 'runs': len(runs), 'each_run': runs}
         )
         if mlp:
             report['mlp'] = _means(mlp)
@@ -58,36 +62,63 @@ def print_training(
             report['paper_accuracy'] = round(float(paper.split()[0]) / 100, 3)
         return print(json.dumps(report))
 
+    criterion = (
+        'R²' if 'r2' in means else 'ROC AUC' if 'roc_auc' in means else 'accuracy'
+    )
+    if league := report.get('league'):
+        print(f'By {criterion} on the validation nodes:')
+        for row in league:
+            epochs = f'   {row["epochs"]} epochs' if row['epochs'] else ''
+            print(f'  {row["val_score"]:6.3f}  {row["model"]:44}{epochs}'.rstrip())
     if args.save:
         print(f'Saved the model to {args.save}')
-    name = 'your graph' if report['dataset'] == 'files' else report['dataset']
+    own = report['dataset'] == 'files'
+    name = 'your graph' if own else report['dataset']
     count = f'{len(runs)} run{"s" * (len(runs) > 1)}'
-    print(f'On {name}, {report["split"]} split, {held_out:,} test nodes, {count}:')
+    print(f'On {name}, {report["split"]} split, {held_out} nodes, {count}:')
+    if own and 'majority_accuracy' in means:
+        print(f'  {"Majority class":15} accuracy {_spread(runs, "majority_accuracy")}')
     for label, rows in ('MLP, no graph', mlp), (args.model.upper(), runs):
+        parts = [
+            f'{SHOWN[key]} {_spread(rows, key)}'
+            for key in SHOWN
+            if key in means and rows
+        ]
+        if paper:
+            plain = ', without consistency' * bool(args.consistency)
+            parts.append(f'(paper{plain}: accuracy {paper})')
         if rows:
-            line = f'  {label:14} accuracy {_spread(rows, "test_accuracy")}'
-            if 'macro_f1' in rows[0]:
-                line += f'   macro-F1 {_spread(rows, "macro_f1")}'
-            if paper:
-                line += '   (paper{}: accuracy {})'.format(
-                    ', without consistency' * bool(args.consistency), paper
-                )
-            print(line)
+            print(f'  {label:15}', '   '.join(parts))
+    if own and 'recall' in means:
+        worst = sorted(means['recall'].items(), key=lambda pair: pair[1])[:MAX_LISTED]
+        print(
+            '  Recall, lowest first:',
+            ', '.join(f'{short(n)} {100 * r:.1f}' for n, r in worst),
+        )
+    if own and mlp and means['val_score'] <= _means(mlp)['val_score']:
+        print('On the validation nodes, the graph did not help. Try --model auto.')
+    if ranking := report.get('importance'):
+        print(f'The fall in validation {criterion} when each is shuffled:')
+        for column, fall in list(ranking.items())[:MAX_LISTED]:
+            print(f'  {fall:6.3f}  {short(column)}')
 
 
 def _means(runs: list[Scores]) -> Scores:
-    names = [
-        name
-        for name in ('test_accuracy', 'val_accuracy', 'macro_f1')
-        if name in runs[0]
-    ]
-    means = {name: fmean(run[name] for run in runs) for name in names}
-    return means | {'test_std': pstdev(run['test_accuracy'] for run in runs)}
+    means: Scores = {
+        name: fmean(run[name] for run in runs)
+        for name in (*SHOWN, 'val_accuracy', 'val_score', 'majority_accuracy')
+        if all(name in run for run in runs)
+    }
+    if 'recall' in runs[0]:
+        means['recall'] = pd.DataFrame([run['recall'] for run in runs]).mean().to_dict()
+    main = 'r2' if 'r2' in means else 'test_accuracy'
+    return means | {'test_std': pstdev(run[main] for run in runs)}
 
 
 def _spread(runs: list[Scores], name: str) -> str:
-    values = [100 * run[name] for run in runs]
-    return f'{fmean(values):.1f} ± {pstdev(values):.1f}'
+    scale, form = {'r2': (1, '.3f'), 'mae': (1, ',.5g')}.get(name, (100, '.1f'))
+    values = [scale * run.get(name, math.nan) for run in runs]
+    return f'{fmean(values):{form}}' + f' ± {np.std(values):{form}}' * (len(runs) > 1)
 
 
 def check_picture(path: str) -> None:
@@ -110,15 +141,21 @@ def save_figure(path: str, figure: Any) -> None:
 
 @torch.no_grad()
 def plot_run(
-    path: str, model: torch.nn.Module, result: FitResult, data: Data | None
+    path: str,
+    model: torch.nn.Module,
+    result: FitResult,
+    data: Data | None,
+    ranking: pd.Series | None = None,
 ) -> None:
-    gates = None
+    numeric = data is not None and data.y.is_floating_point()
+    panels = [partial(plot_history, result, score='R²' if numeric else 'accuracy')]
     if isinstance(model, DAGNN) and data is not None:
         logits = model.transform(data.x)
         gates = model.prop.hop_weights(logits, data.edge_index, data.edge_weight)
-    panels = 1 if gates is None else 2
-    figure = new_figure(5.5 * panels, 3.8)
-    plot_history(result, figure.add_subplot(1, panels, 1))
-    if gates is not None:
-        plot_gates(gates, figure.add_subplot(1, panels, 2))
+        panels.append(partial(plot_gates, gates))
+    if ranking is not None:
+        panels.append(partial(plot_importances, ranking[:MAX_LISTED]))
+    figure = new_figure(5.5 * len(panels), 3.8)
+    for n, draw in enumerate(panels, 1):
+        draw(figure.add_subplot(1, len(panels), n))
     save_figure(path, figure)

@@ -7,13 +7,14 @@ from pyg_dagnn.training.presets import MODELS, Recipe, preset
 
 _FLAGS = {
     'hidden': (int, 'hidden units'),
-    'K': (int, 'hops'),
+    'K': (int, 'hops, or the blocks of a residual model'),
     'alpha': (float, 'the teleport probability of appnp, and where gpr starts'),
     'dropout': (float, 'dropout probability'),
     'lr': (float, "Adam's learning rate"),
     'weight_decay': (float, 'L2 penalty'),
     'epochs': (int, 'the most epochs'),
     'early_stopping': (int, 'epochs of validation loss to compare with; 0 is off'),
+    'patience': (int, 'stop after this many epochs without a better one'),
 }
 _CONSISTENCY_FLAGS = {
     'passes': (int, 'dropout passes a step'),
@@ -42,6 +43,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         group.add_argument(f'--{name.replace("_", "-")}', type=kind, help=text)
 
 
+def refuse_all(args: Namespace, why: str) -> None:
+    refuse(args, (*_FLAGS, 'consistency', *_CONSISTENCY_FLAGS), why)
+
+
 def recipe(args: Namespace, dataset: str) -> Recipe:
     for name in _FLAGS:
         readers = [key for key, model in MODELS.items() if name in model.reads]
@@ -58,7 +63,9 @@ def recipe(args: Namespace, dataset: str) -> Recipe:
 
 def baseline(args: Namespace, dataset: str) -> Recipe:
     """The model without a graph, which trains for as long as the flags say."""
-    given = {name: getattr(args, name) for name in ('epochs', 'early_stopping')}
+    given = {
+        name: getattr(args, name) for name in ('epochs', 'early_stopping', 'patience')
+    }
     return preset(dataset, 'mlp').but(
         **{k: v for k, v in given.items() if v is not None}
     )

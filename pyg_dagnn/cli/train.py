@@ -1,26 +1,37 @@
 """`pyg-dagnn train`"""
 
-import multiprocessing
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from itertools import chain
 
 import torch
-from torch.nn import Module
-from tqdm import tqdm
 
 from pyg_dagnn.analysis.plots import require_matplotlib
 from pyg_dagnn.cli import inputs, reports, settings
 from pyg_dagnn.data.output import check_writable
-from pyg_dagnn.training import FitResult, fit
-from pyg_dagnn.training.classifier import Classifier
+from pyg_dagnn.prediction.explain import importances
+from pyg_dagnn.prediction.league import compete
+from pyg_dagnn.prediction.problem import check_model
+from pyg_dagnn.prediction.run import Run, train
 from pyg_dagnn.training.presets import MODELS, Recipe
-from pyg_dagnn.training.runs import is_small, side_by_side
+from pyg_dagnn.training.runs import Meter, is_small, side_by_side
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add('--model', choices=MODELS, default='dagnn', help='(default: dagnn)')
+    add(
+        '--model',
+        choices=[*MODELS, 'auto'],
+        help='(default: dagnn; auto without features)',
+    )
+    add('--budget', metavar='SECONDS', type=float, help='for each run of --model auto')
+    add(
+        '--explain',
+        action='store_const',
+        const=True,
+        help='rank your columns and the graph',
+    )
     add(
         '--runs',
         type=inputs.at_least(1),
@@ -28,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help='with seeds from --seed upwards',
     )
     add('--device', default='cpu', help='such as cpu (default) or cuda')
-    add('--save', metavar='FILE', help='save the run with the best validation accuracy')
+    add('--save', metavar='FILE', help='save the run with the best validation score')
     add('--plot', metavar='FILE', help="draw that run's training curves and gates")
     add('--json', action='store_true', help='print the result as one JSON object')
     inputs.add_labelled_graph(parser)
@@ -59,64 +70,63 @@ def run(args: Namespace) -> None:
         return train_sharded.run(args)
     inputs.refuse(args, ('timeout',), 'applies under torchrun')
 
-    recipe = settings.recipe(args, inputs.graph_name(args))
-    device, graph = inputs.device_of(args.device), inputs.LabelledGraph(args)
-    seeds, runs, best = range(args.seed, args.seed + args.runs), [], None
-    for model, result, scores in _train(recipe, graph, seeds, device):
-        runs.append(scores)
-        if best is None or result.val_accuracy > best[1].val_accuracy:
-            best = model, result
+    name, device = inputs.graph_name(args), inputs.device_of(args.device)
+    if name != 'files':
+        inputs.refuse(args, ('explain',), 'needs --edges')
+    if args.model not in (None, 'auto'):
+        settings.recipe(args, name)  # bad flags fail before a long read
+    graph, seeds = inputs.LabelledGraph(args), range(args.seed, args.seed + args.runs)
+    args.model = args.model or ('dagnn' if graph.schema.columns.features else 'auto')
+    if args.model == 'auto':
+        settings.refuse_all(args, 'does not go with --model auto')
+        runs: Iterator[Run] = (
+            compete(graph.split(s).to(device), graph.schema, s, args.budget)
+            for s in seeds
+        )
+    else:
+        inputs.refuse(args, ('budget',), 'needs --model auto')
+        check_model(args.model, graph.schema)
+        runs = _train(settings.recipe(args, name), graph, seeds, device)
+    best, scores = next(runs), []
+    for each in chain([best], runs):
+        best = max(best, each, key=lambda run: run.scores['val_score'])
+        scores.append(each.scores)
 
-    assert best is not None
-    data = graph.split(seeds[-1]).to(device)
+    classifier, seed = best.classifier, best.scores['seed']
+    data, ranking = graph.split(seed).to(device), None
     if args.save:
-        Classifier(best[0], recipe, graph.schema).save(args.save)
+        classifier.save(args.save)
+    if args.explain and graph.problem:
+        ranking = importances(classifier, graph.problem, data, seed)
     if args.plot:
-        reports.plot_run(args.plot, *best, data)
+        reports.plot_run(args.plot, classifier.model, best.result, data, ranking)
 
-    rival_runs = []
-    if graph.name in ('digits', 'files') and args.model != 'mlp':
-        rival = settings.baseline(args, graph.name)
-        rival_runs = [scores for *_, scores in _train(rival, graph, seeds, device)]
-    report = {
-        'dataset': graph.name,
-        'split': graph.split_kind,
-        'settings': recipe.describe(),
-    }
-    reports.print_training(args, report, runs, rival_runs, int(data.test_mask.sum()))
+    rival = []
+    if name in ('digits', 'files') and args.model not in ('mlp', 'auto'):
+        recipe = settings.baseline(args, name)
+        rival = [run.scores for run in _train(recipe, graph, seeds, device)]
+    part = 'test' if data.test_mask.any() else 'validation'
+    held = data.test_mask if part == 'test' else data.val_mask
+    report = {'dataset': name, 'split': graph.split_kind, 'scored_on': part}
+    report['settings'] = classifier.recipe.describe()
+    if best.league:
+        report['league'] = best.league
+    if ranking is not None:
+        report['importance'] = ranking.to_dict()
+    reports.print_training(args, report, scores, rival, f'{int(held.sum()):,} {part}')
 
 
 def _train(
     recipe: Recipe, graph: inputs.LabelledGraph, seeds: range, device: torch.device
-) -> Iterator[tuple[Module, FitResult, reports.Scores]]:
+) -> Iterator[Run]:
     """A run for each seed, under one progress bar."""
-    done, parent, epochs = (
-        multiprocessing.RawValue('q'),
-        os.getpid(),
-        recipe.config.epochs,
-    )
 
-    def show() -> None:
-        bar.update(done.value - bar.n)
-
-    def advance(count: int) -> None:
-        done.value += count  # without a lock: a lost count only slows the bar
-        if os.getpid() == parent:
-            show()
-
-    def one(seed: int) -> tuple[Module, FitResult, reports.Scores]:
+    def one(seed: int) -> Run:
         data = graph.split(seed).to(device)
-        torch.manual_seed(seed)
-        model = recipe.build(data.num_features, int(data.y.max()) + 1).to(device)
-        result = fit(model, data, recipe.config, on_epoch=lambda _: advance(1))
-        advance(epochs - len(result.history))
-        return model, result, reports.scores(model, data, result, seed)
+        return train(recipe, data, graph.schema, seed, meter.advance)
 
-    total = len(seeds) * epochs
-    with tqdm(
-        desc=recipe.model, total=total, unit='epoch', disable=None, leave=False
-    ) as bar:
+    with Meter(recipe.model, len(seeds) * recipe.config.epochs) as meter:
         if device.type == 'cpu' and is_small(graph.data):
-            yield from side_by_side(one, seeds, show)
+            yield from side_by_side(one, seeds, meter.show)
         else:
             yield from map(one, seeds)

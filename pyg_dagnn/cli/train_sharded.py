@@ -15,13 +15,18 @@ from tqdm import tqdm
 from pyg_dagnn.cli import inputs, partition, reports, settings
 from pyg_dagnn.distributed import Shard, fit_shard, load_shard
 from pyg_dagnn.training.classifier import Classifier, Schema
+from pyg_dagnn.training.presets import MODELS
 
 TIMEOUT = 120
 
 
 def run(args: Namespace) -> None:
+    args.model = args.model or 'dagnn'
     if args.runs != 1:
         raise ValueError('Sharded training makes one run.')
+    if args.model == 'auto' or MODELS[args.model].from_structure:
+        raise ValueError(f'--model {args.model} needs the whole graph in one process.')
+    inputs.refuse(args, ('explain', 'budget'), 'does not go with sharded training')
     rank, ranks = int(os.environ.get('RANK', 0)), int(os.environ.get('WORLD_SIZE', 1))
     local = f'cuda:{os.environ.get("LOCAL_RANK", 0)}'
     device = inputs.device_of(local if args.device == 'cuda' else args.device)
@@ -114,5 +119,9 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
     }
     runs = [reports.summary(result, args.seed)]
     reports.print_training(
-        args, report | {'settings': recipe.describe()}, runs, [], about['test_nodes']
+        args,
+        report | {'settings': recipe.describe()},
+        runs,
+        [],
+        f'{about["test_nodes"]:,} test',
     )

@@ -68,7 +68,7 @@ def read_graph(
         return data
     table = found.table
     if like is not None:
-        columns = node_table.match_columns(table, found.id, like)
+        columns = replace(node_table.match_columns(table, found.id, like), answers=[])
     else:
         columns = node_table.choose_columns(table, found.id, label, split, ignore)
     if (

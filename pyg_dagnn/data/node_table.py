@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -107,11 +109,14 @@ def match_columns(table: Table, id: int, trained: Columns) -> Columns:
         if missing := [name for name in wanted if name.casefold() not in position]:
             table.fail(f'the model needs features that are missing: {brief(missing)}.')
         features = [position[name.casefold()] for name in wanted]
+        answers = [position.get(trained.names[c].casefold()) for c in trained.answers]
     else:
         skip = int(table.has_row_names and id != 0)
         kept = _kept(table, trained, skip)
         features = [kept.index(column) + skip for column in trained.features]
-    return Columns(table.names, table.header is not None, id, features, [])
+        answers = [kept.index(c) + skip if c in kept else None for c in trained.answers]
+    present: list[Any] = [*takewhile(lambda column: column is not None, answers)]
+    return Columns(table.names, table.header is not None, id, features, present)
 
 
 def _kept(table: Table, trained: Columns, skip: int) -> list[int]:

@@ -1,8 +1,9 @@
 """A trained model with all that it needs to classify a user's nodes, and its file."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -12,10 +13,11 @@ from torch_geometric.nn import MLP
 from pyg_dagnn.data.node_table import Columns
 from pyg_dagnn.data.output import File
 from pyg_dagnn.training.config import TrainConfig
+from pyg_dagnn.training.objective import shown
 from pyg_dagnn.training.presets import Recipe
 from pyg_dagnn.training.storage import load_file, save_file
 
-VERSION = 2  # version 1 has no `alpha`, which none of its models read
+VERSION = 2  # what version 1 lacks has defaults that leave its models as they were
 
 
 @dataclass
@@ -32,22 +34,30 @@ class Schema:
     directed: bool = False
     center: Tensor | None = None  # None leaves the features as they are
     scale: Tensor | None = None
+    # By feature, for those that are not plain numbers.
+    encoders: dict[int, dict[str, Any]] = field(default_factory=dict)
+    target: tuple[float, float] | None = None  # a numeric label's mean and deviation
+    class_values: list[Any] | None = None  # if a DataFrame's classes were not text
+    positive: int = 1  # of two classes, the one that is predicted above `threshold`
+    threshold: float = 0.5
+    unlabelled: Any = None  # the labels that mean none, if not the usual ones
+    width: int | None = None  # of the encoded features
 
     @classmethod
-    def of(cls, data: Data, directed: bool = False) -> 'Schema':
-        """For a graph from `read_graph`, or else for one whose features are ready."""
-        if 'columns' not in data:
-            count = data.num_features
-            names = ['id', *(f'x{n}' for n in range(count))]
-            classes = [str(n) for n in range(int(data.y.max()) + 1)]
-            return cls(Columns(names, False, 0, list(range(1, count + 1)), []), classes)
-        x = data.x.double()
-        center = x.median(0).values
-        distance = (x - center).abs_()
-        scale = distance.masked_fill_(distance == 0, torch.nan).nanmedian(0).values
-        return cls(
-            data.columns, data.class_names, directed, center, scale.nan_to_num(1)
-        )
+    def of(cls, data: Data) -> 'Schema':
+        """For a graph whose features are ready."""
+        count = data.num_features
+        names = ['id', *(f'x{n}' for n in range(count))]
+        classes = [str(n) for n in range(int(data.y.max()) + 1)]
+        return cls(Columns(names, False, 0, list(range(1, count + 1)), []), classes)
+
+    @property
+    def inputs(self) -> int:
+        return self.width or len(self.columns.features)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.class_names) or 1
 
     def scaled(self, x: Tensor) -> Tensor:
         if self.center is None or self.scale is None:
@@ -76,6 +86,27 @@ class Classifier:
     model: Module
     recipe: Recipe
     schema: Schema
+    others: list[Module] = field(default_factory=list)  # averaged with `model`
+
+    @classmethod
+    def of(cls, states: list[Any], recipe: Recipe, schema: Schema) -> 'Classifier':
+        """Its models keep no graph, so they take any."""
+        with torch.random.fork_rng([]):
+            models = [
+                recipe.build(schema.inputs, schema.outputs, False) for _ in states
+            ]
+        for model, state in zip(models, states):
+            model.eval().load_state_dict(state)
+        return cls(models[0], recipe, schema, models[1:])
+
+    def to(self, device: str | torch.device) -> 'Classifier':
+        for model in self.model, *self.others:
+            model.to(device)
+        return self
+
+    @property
+    def takes_labels(self) -> bool:
+        return getattr(self.model, 'takes_labels', False)
 
     @property
     def columns(self) -> Columns:
@@ -89,6 +120,11 @@ class Classifier:
     @torch.no_grad()
     def predict(self, data: Data) -> Tensor:
         """Class probabilities [N, classes], from features that are not yet scaled."""
+        if self.schema.encoders or self.schema.target or self.takes_labels:
+            raise ValueError(
+                'This model does more than classify rows of numbers. '
+                'Open it with NodePredictor.load.'
+            )
         wanted, given = self.columns.feature_names, data.get('columns')
         if data.num_features != len(wanted) or (
             given
@@ -101,18 +137,37 @@ class Classifier:
                 f"The features are not the model's {len(wanted)}, in its order. "
                 'Read it with read_graph(..., like=classifier.columns).'
             )
-        model = self.model.eval()
-        inputs: list[Any] = [self.schema.scaled(data.x)]
-        if not isinstance(model, MLP):
-            weight = data.edge_weight
-            inputs += [data.edge_index, None if weight is None else weight.float()]
-        device = next(model.parameters()).device
-        return model(*(None if t is None else t.to(device) for t in inputs)).softmax(1)
+        return self._call(self.schema.scaled(data.x), data, {})
+
+    @torch.no_grad()
+    def outputs(self, data: Data, known: Tensor) -> np.ndarray:
+        """Probabilities or standardised values, from features that are ready."""
+        labels = {}
+        if self.takes_labels:
+            y = data.get('y', torch.zeros(len(known), dtype=torch.long))
+            labels['labels'] = shown(y, known, self.schema.outputs)
+        return self._call(data.x, data, labels).cpu().numpy()
+
+    def _call(self, x: Tensor, data: Data, more: dict[str, Tensor]) -> Tensor:
+        inputs = {'x': x, **more}
+        if not isinstance(self.model, MLP):
+            inputs['edge_index'] = data.edge_index
+            if data.edge_weight is not None:
+                inputs['edge_weight'] = data.edge_weight.float()
+        device = next(self.model.parameters()).device
+        inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
+        out = torch.stack([m.eval()(**inputs) for m in (self.model, *self.others)])
+        return (out if self.schema.target else out.softmax(2)).mean(0)
 
     def save(self, path: File) -> None:
-        weights = {k: v.cpu().contiguous() for k, v in self.model.state_dict().items()}
+        weights, *others = (
+            {k: v.cpu().contiguous() for k, v in model.state_dict().items()}
+            for model in (self.model, *self.others)
+        )
         content = {'settings': asdict(self.recipe), 'schema': self.schema.to_dict()}
-        save_file(path, 'model', VERSION, content | {'weights': weights})
+        save_file(
+            path, 'model', VERSION, content | {'weights': weights, 'others': others}
+        )
 
     @classmethod
     def load(cls, path: File) -> 'Classifier':
@@ -124,11 +179,8 @@ class Classifier:
         try:
             settings, schema = saved['settings'], Schema.from_dict(saved['schema'])
             recipe = Recipe(**settings | {'config': TrainConfig(**settings['config'])})
-            sizes = len(schema.columns.features), len(schema.class_names)
-            model = recipe.build(*sizes, cached=False)
-            model.load_state_dict(saved['weights'])
+            return cls.of([saved['weights'], *saved.get('others', ())], recipe, schema)
         except (KeyError, TypeError, RuntimeError) as error:
             raise ValueError(
                 f'{path} is damaged: its parts do not fit together.'
             ) from error
-        return cls(model.eval(), recipe, schema)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from pyg_dagnn import fit
 from pyg_dagnn.cli import train
 from pyg_dagnn.training.presets import MODELS
 
@@ -66,13 +67,13 @@ def test_bad_flags_get_one_line(run, flags, message):
 
 
 def test_the_baseline_obeys_the_flags_and_saving_does_not_wait_for_it(run, monkeypatch):
-    seen, fit = [], train.fit
+    seen = []
 
     def spy(model, data, config, **kwargs):
         seen.append((config.epochs, config.early_stopping, Path('model.pt').exists()))
         return fit(model, data, config, **kwargs)
 
-    monkeypatch.setattr(train, 'fit', spy)
+    monkeypatch.setattr('pyg_dagnn.prediction.run.fit', spy)
     report = run(
         'train --model gcn --epochs 3 --early-stopping 1 --save model.pt --json'
     )
@@ -135,9 +136,9 @@ def test_ctrl_c(when, nodes, tmp_path):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    cue = 'torch_geometric' if when == 'importing' else 'sklearn.metrics\n'
+    cue = 'torch_geometric' if when == 'importing' else 'labelled nodes'
     assert any(cue in line for line in process.stdout)
-    time.sleep(0.2)
+    time.sleep(0.2 if when == 'importing' else 1)
     os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the workers too
     output = process.communicate(timeout=120)[0]
     assert 'pyg-dagnn: interrupted' in output and 'Traceback' not in output

@@ -1,0 +1,233 @@
+"""From a user's tables to a graph that is ready to train on, or to predict for."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from torch_geometric.data import Data
+
+from pyg_dagnn.data import node_table
+from pyg_dagnn.data.formats import Source
+from pyg_dagnn.data.messages import brief, option
+from pyg_dagnn.data.structure import read_structure
+from pyg_dagnn.data.table import Key, Table
+from pyg_dagnn.prediction import features
+from pyg_dagnn.training.classifier import Classifier, Schema
+from pyg_dagnn.training.presets import MODELS
+
+TASKS = ('classify', 'regress')
+FEW = 20  # up to this many whole numbers are classes
+MASKS = ('train_mask', 'val_mask', 'test_mask')
+
+
+class Problem(NamedTuple):
+    data: Data  # y holds classes or -1, or else standardised numbers or NaN
+    schema: Schema
+    origin: np.ndarray  # the feature that each column of x came from
+    ids: pd.Series  # as the user gave them, indexed by their rows
+
+
+def for_training(
+    edges: Source,
+    nodes: Source | None,
+    label: Key | None = None,
+    task: str | None = None,
+    split: Key | None = None,
+    ignore: Sequence[Key] = (),
+    unlabelled: Sequence[str] | None = None,
+    **options: Any,
+) -> Problem:
+    if task not in (None, *TASKS):
+        raise ValueError(f'task must be one of {TASKS}, got {task!r}.')
+    ignore = [ignore] if isinstance(ignore, (str, int)) else ignore
+    data, table, id = _read(edges, nodes, keys=[label, split, *ignore], **options)
+    columns = node_table.choose_columns(table, id, label, split, ignore)
+    if not columns.answers:
+        table.fail(f'say which column to predict with {option("label")}.')
+    named = table.named(['split'])
+    if split is None and named in columns.features and _is_split(table, named):
+        columns.features.remove(named)
+        columns.answers.append(named)
+    schema, notes = features.learn(table, columns)
+    schema.unlabelled = (
+        [unlabelled]
+        if isinstance(unlabelled, str)
+        else unlabelled and [*map(str, unlabelled)]
+    )
+    schema.directed, column = data.directed, columns.answers[0]
+    data.taken |= {
+        r: table.names[c] for r, c in zip(('label', 'split'), columns.answers)
+    }
+
+    labels, more = node_table.read_labels(table, column, unlabelled)
+    known = (labels != '').to_numpy()
+    data.notes += notes + more
+    for mask, part in zip(MASKS, _parts(table, columns.answers[1:])):
+        data[mask] = torch.from_numpy(part & known)
+    seen = known & ~data.test_mask.numpy() if 'test_mask' in data else known
+    if (task or _task(table, column, labels[seen])) == 'classify':
+        _, schema.class_names, more = node_table.read_classes(table, column, labels)
+        data.notes += more
+        if table.frame.dtypes.iloc[column].kind in 'biuf':
+            values = dict(
+                zip(labels, table.frame.iloc[:, column].convert_dtypes().tolist())
+            )
+            schema.class_values = [values[name] for name in schema.class_names]
+    else:
+        values = _numbers(table, column, labels)[seen]
+        if len({*values}) < 2:
+            table.fail('two different labels are needed.', None, column)
+        schema.target = float(values.mean()), float(values.std())
+    data.y = _labels(table, column, labels, schema)
+    problem = _with_features(data, table, id, schema.columns, schema)
+    schema.width = data.num_features
+    if telling := _telling_columns(problem, seen):
+        data.notes.append(
+            f'warning: {brief(telling)} alone gives the label away. If it will not be '
+            f'known when you predict, leave it out with {option("ignore")}'
+        )
+    return problem
+
+
+def for_prediction(
+    edges: Source,
+    nodes: Source | None,
+    classifier: Classifier,
+    unlabelled: Sequence[str] | None = None,
+    **options: Any,
+) -> Problem:
+    """If the model takes labels, `y` has the table's, and the masks its split."""
+    schema = classifier.schema
+    options = {'directed': schema.directed} | options
+    data, table, id = _read(edges, nodes, like=schema.columns, **options)
+    columns = node_table.match_columns(table, id, schema.columns)
+    if classifier.takes_labels and columns.answers:
+        column, data.taken['label'] = (
+            columns.answers[0],
+            table.names[columns.answers[0]],
+        )
+        labels = node_table.read_labels(table, column, unlabelled or schema.unlabelled)[
+            0
+        ]
+        data.y = _labels(table, column, labels, schema)
+        if new := sorted({*labels[(data.y == -1).numpy()]} - {''}) * (
+            not schema.target
+        ):
+            data.notes.append(
+                f'took labels that the model lacks as unknown: {brief(new)}'
+            )
+        for mask, part in zip(MASKS, _parts(table, columns.answers[1:])):
+            data[mask] = torch.from_numpy(part)
+    return _with_features(data, table, id, columns, schema)
+
+
+def labelled(y: torch.Tensor) -> torch.Tensor:
+    return ~y.isnan() if y.is_floating_point() else y >= 0
+
+
+def check_model(model: str, schema: Schema) -> None:
+    if not (schema.columns.features or MODELS[model].from_structure):
+        raise ValueError(
+            f'{model} needs features, but has none. Pass {option("model", "auto")}.'
+        )
+
+
+def _read(
+    edges: Source, nodes: Source | None, **options: Any
+) -> tuple[Data, Table, int]:
+    data, found = read_structure(edges, nodes, **options)
+    if found is None:
+        raise ValueError(f'The edges come with no node table. Pass {option("nodes")}.')
+    if data.edge_weight is not None:
+        data.edge_weight = data.edge_weight.float()
+    return data, *found
+
+
+def _with_features(
+    data: Data, table: Table, id: int, columns: node_table.Columns, schema: Schema
+) -> Problem:
+    matrix, origin = features.encode(table, columns, schema)
+    data.x, ids = features.to_tensor(matrix), table.frame.iloc[:, id]
+    if table.unit == 'line':
+        ids = pd.Series(data.node_ids, ids.index)
+    return Problem(data, schema, origin, ids)
+
+
+def _is_split(table: Table, column: Any) -> bool:
+    found = {text.casefold() for text in table.text(column).to_pylist()}
+    return found <= node_table.SPLITS.keys() and bool(found & {'train', 'training'})
+
+
+def _parts(table: Table, columns: list[int]) -> list[np.ndarray]:
+    splits = [node_table.read_split(table, column) for column in columns]
+    return [split == code for split in splits for code in (1, 2, 3)]
+
+
+def _task(table: Table, column: int, labels: pd.Series) -> str:
+    """Classes, unless the labels are numbers that are too many to be codes."""
+    if labels.nunique() <= 2:
+        return 'classify'
+    values = table.floats(column)[labels.index]
+    distinct = np.unique(numbers := values[np.isfinite(values)])
+    if len(numbers) < 0.9 * len(values):
+        return 'classify'
+    whole = (distinct % 1 == 0).all()
+    if len(distinct) > max(len(numbers) / 2, 5) or len(distinct) > (
+        1000 if whole else FEW
+    ):
+        return 'regress'
+    counted = distinct[0] in (-1, 0, 1) and np.ptp(distinct) == len(distinct) - 1
+    if whole and (
+        len(distinct) <= FEW or counted and len(numbers) >= 10 * len(distinct)
+    ):
+        return 'classify'
+    table.fail(
+        f'its {len(distinct)} different numbers may be classes or amounts. Pass '
+        f'{option("task", "classify")} or {option("task", "regress")}.',
+        None,
+        column,
+    )
+
+
+def _numbers(table: Table, column: int, labels: pd.Series) -> np.ndarray:
+    values = np.where(labels == '', np.nan, table.floats(column))
+    for row in np.flatnonzero(~np.isfinite(values) & (labels != ''))[:1]:
+        advice = f'If it means none, pass {option("unlabelled", labels[row])}.'
+        table.fail(
+            f'{table.cell(row, column)!r} is not a number. {advice}', row, column
+        )
+    return values
+
+
+def _labels(
+    table: Table, column: int, labels: pd.Series, schema: Schema
+) -> torch.Tensor:
+    if schema.target is None:
+        return torch.tensor(
+            pd.Index(schema.class_names, object).get_indexer(labels)
+        ).long()
+    mean, spread = schema.target
+    return torch.tensor((_numbers(table, column, labels) - mean) / spread).float()
+
+
+def _telling_columns(problem: Problem, seen: np.ndarray) -> list[str]:
+    """Features from which a tree gets nearly every label of the other half right."""
+    y, X = (
+        problem.data.y.numpy()[seen][:10_000],
+        features.to_matrix(problem.data.x)[seen][:10_000].tocsc(),
+    )
+    regress = problem.schema.target is not None
+    rare = len(y) if regress else len(y) - np.bincount(y).max()
+    filled, names = np.bincount(problem.origin, X.getnnz(0)[: len(problem.origin)]), []
+    for feature in np.flatnonzero(filled >= 0.5 * rare) if rare >= 10 else ():
+        tree = (DecisionTreeRegressor if regress else DecisionTreeClassifier)(
+            random_state=0
+        )
+        x = X[:, problem.origin == feature].toarray()
+        miss = 1 - tree.fit(x[::2], y[::2]).score(x[1::2], y[1::2])
+        if miss < 0.02 * rare / len(y):
+            names.append(problem.schema.columns.feature_names[feature])
+    return names
