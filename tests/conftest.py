@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -56,3 +57,24 @@ def data_root():
     if not os.environ.get('PYG_DAGNN_DATA'):
         pytest.skip('needs real data: set PYG_DAGNN_DATA (see CONTRIBUTING.md)')
     return Path(os.environ['PYG_DAGNN_DATA'])
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command in an empty folder, and return its JSON or else its text."""
+    from pyg_dagnn.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        try:
+            code = main(command.split())
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        if code:
+            assert len(err.splitlines()) == 1
+            return f'exit {code}: {err}'
+        return json.loads(out) if '--json' in command else out
+
+    return run

@@ -36,6 +36,10 @@ def test_examples_learn_from_the_graph(run, command):
     assert float(re.findall(r'Test: ([\d.]+)', out)[-1]) > 0.82
 
 
+def test_node_predictor(run):
+    assert float(run('node_predictor').split()[-1]) > 0.8
+
+
 def test_message_passing(run):
     lines = run('message_passing').splitlines()
     assert lines[0] == 'edge_index: message -> aggregate -> update'

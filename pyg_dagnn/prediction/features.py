@@ -72,7 +72,9 @@ def encode(table: Table, columns: Columns, schema: Schema) -> tuple[Any, np.ndar
             parts += [np.isnan(values)] * encoder.get('blanks', False)
             block = np.nan_to_num(np.stack(parts, 1))
         blocks.append(scipy.sparse.csc_matrix(block))
-    origin = np.repeat(range(len(blocks) - 1), [b.shape[1] for b in blocks[1:]])
+    origin = np.repeat(
+        np.arange(len(blocks) - 1), np.array([b.shape[1] for b in blocks[1:]], int)
+    )
     return scipy.sparse.hstack(blocks, 'csc', np.float32), origin
 
 

@@ -149,14 +149,16 @@ class Classifier:
         return self._call(data.x, data, labels).cpu().numpy()
 
     def _call(self, x: Tensor, data: Data, more: dict[str, Tensor]) -> Tensor:
-        inputs = {'x': x, **more}
+        inputs: list[Any] = [x]
         if not isinstance(self.model, MLP):
-            inputs['edge_index'] = data.edge_index
-            if data.edge_weight is not None:
-                inputs['edge_weight'] = data.edge_weight.float()
+            weight = data.edge_weight
+            inputs += [data.edge_index, None if weight is None else weight.float()]
         device = next(self.model.parameters()).device
-        inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
-        out = torch.stack([m.eval()(**inputs) for m in (self.model, *self.others)])
+        inputs = [None if t is None else t.to(device) for t in inputs]
+        more = {name: tensor.to(device) for name, tensor in more.items()}
+        out = torch.stack(
+            [m.eval()(*inputs, **more) for m in (self.model, *self.others)]
+        )
         return (out if self.schema.target else out.softmax(2)).mean(0)
 
     def save(self, path: File) -> None:

@@ -1,30 +1,8 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from pyg_dagnn.cli import main
 from tests.oracle import communities
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Run a command in an empty folder, and return its JSON or else its text."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command):
-        try:
-            code = main(command.split())
-        except SystemExit as stop:
-            code = stop.code
-        out, err = capsys.readouterr()
-        if code:
-            assert len(err.splitlines()) == 1
-            return f'exit {code}: {err}'
-        return json.loads(out) if '--json' in command else out
-
-    return run
 
 
 @pytest.fixture

@@ -127,3 +127,32 @@ def test_sgc_sees_the_nodes_that_are_dropped():
         recipe = preset('digits', 'sgc', consistency=True).but(epochs=1, drop_node=p)
         losses += fit(recipe.build(60, 3), communities(), recipe.config).history
     assert losses[0].train_loss != pytest.approx(losses[1].train_loss)
+
+
+def test_patience():
+    config = TrainConfig(lr=0.5, weight_decay=0, early_stopping=0, patience=7)
+    result = fit(Recipe().build(60, 3), communities(), config)
+    assert len(result.history) == result.best_epoch + 8 < 1000
+
+
+def test_regression_reports_r2():
+    data, model = communities(), Recipe(dropout=0).build(60, 1)
+    data.y = data.y.float()
+    result = fit(model, data, TrainConfig(epochs=100, weight_decay=0))
+    y, out = data.y[data.test_mask], model(data.x, data.edge_index)[data.test_mask, 0]
+    r2 = 1 - (out - y).square().mean() / y.var(correction=0)
+    assert result.test_accuracy == pytest.approx(r2.item(), abs=1e-5) and r2 > 0.5
+
+
+def test_a_model_is_shown_training_labels_alone_and_scored_on_the_others():
+    data, model, seen = communities(), Recipe('residual-labels').build(60, 3), []
+
+    def watch(_, args, kwargs, out):
+        known = kwargs['labels'][:, -1] > 0
+        assert not (known & ~data.train_mask).any()
+        if out.requires_grad:
+            out.register_hook(lambda grad: seen.append(grad.any(1) ^ known))
+
+    model.register_forward_hook(watch, with_kwargs=True)
+    fit(model, data, TrainConfig(epochs=20, early_stopping=0))
+    assert len(seen) == 20 and all(mask.equal(data.train_mask) for mask in seen)

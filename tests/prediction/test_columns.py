@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from pyg_dagnn.prediction.problem import for_training
+
+
+def test_each_column_is_taken_as_what_it_is(tables, tmp_path):
+    nodes, edges = tables
+    nodes.to_csv(tmp_path / 'nodes.csv')
+    from_text = for_training(edges, tmp_path / 'nodes.csv', 'kind').data
+    assert from_text.notes[-7:] == [
+        'numbers: age',
+        'booleans: paid',
+        'categories: city',
+        'dates: joined',
+        'text: bio',
+        'left out as names or ids: name, account_id',
+        'left out as constant: planet',
+    ]
+    assert from_text.num_features == 2 + 1 + 4 + 5 + 9
+    assert torch.equal(from_text.x[:, 1], (torch.arange(240) % 9 == 0).float())
+    torch.testing.assert_close(for_training(edges, nodes, 'kind').data.x, from_text.x)
+
+
+@pytest.mark.parametrize(
+    'format', ['%d.%m.%Y', '%d/%m/%Y', '%m/%d/%Y %H:%M', '%d %b %Y']
+)
+def test_dates_in_other_forms(tables, format):
+    nodes, edges = tables
+    other = nodes.assign(joined=nodes.joined.dt.strftime(format))
+    assert torch.equal(*(for_training(edges, t, 'kind').data.x for t in (nodes, other)))
+    with pytest.raises(ValueError, match='the day or the month'):
+        for_training(
+            edges, nodes.assign(joined=['01/02/2024', '03/04/2024'] * 120), 'kind'
+        )
+
+
+def test_codes_are_categories_and_a_stray_word_is_a_blank(tables):
+    nodes, edges = tables
+    nodes = nodes[['id', 'kind']].assign(
+        post=['01234', '90210'] * 120, size=['big', *range(3)] + [5] * 236
+    )
+    assert for_training(edges, nodes, 'kind').data.notes[-3:] == [
+        'categories: post',
+        'numbers: size',
+        'read as blank in size: big',
+    ]
+
+
+def test_wide_sparse_features_stay_sparse(tables):
+    nodes, edges = tables
+    words = pd.DataFrame(np.eye(240, dtype=int)[:, :150], nodes.index).add_prefix('w')
+    x = for_training(edges, nodes[['id', 'kind']].join(words), 'kind').data.x
+    assert (x.is_sparse, x.shape, x.values().numel()) == (True, (240, 150), 150)
+
+
+def test_a_column_that_gives_the_label_away(tables):
+    nodes, edges = tables
+    nodes['grade'] = nodes.kind.map({0: 'low', 1: 'middle', 2: 'high'})
+    assert (
+        'warning: grade alone gives'
+        in for_training(edges, nodes, 'kind').data.notes[-1]
+    )
+
+
+@pytest.mark.parametrize(
+    'labels, task',
+    [
+        (np.arange(240) % 7, 'classify'),
+        (np.arange(240) % 24, 'classify'),
+        (np.arange(240) % 2 + 0.5, 'classify'),
+        (np.arange(240) * 1000, 'regress'),
+        (np.arange(240) % 40 / 8, 'regress'),
+        (np.arange(240) % 40 + 18, None),
+        (np.arange(240) % 9 / 2, None),
+    ],
+)
+def test_classes_or_amounts(tables, labels, task):
+    nodes, edges = tables[0][['id', 'paid']].assign(label=labels), tables[1]
+    if task is None:
+        with pytest.raises(ValueError, match="task='classify' or task='regress'"):
+            for_training(edges, nodes)
+    schema = for_training(edges, nodes, task=None if task else 'regress').schema
+    assert (schema.target is None) == (task == 'classify')
+
+
+def test_a_word_among_amounts_is_no_class(tables):
+    nodes = tables[0][['id', 'paid']].assign(label=['?', *np.linspace(0, 1, 239)])
+    with pytest.raises(ValueError, match=r"row 1, column 3.*unlabelled='\?'"):
+        for_training(tables[1], nodes)
+    assert for_training(tables[1], nodes, unlabelled='?').data.y.isnan().sum() == 1
