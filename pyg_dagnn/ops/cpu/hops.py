@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.jit.buffers import array, tensor, view
+from pyg_dagnn.jit.buffers import array, empty, tensor, view
 from pyg_dagnn.jit.compiler import Array
 from pyg_dagnn.jit.simd import ragged, tiling
 from pyg_dagnn.jit.threads import thread_count
@@ -19,6 +19,8 @@ from pyg_dagnn.ops.cpu.padding import resized
 from pyg_dagnn.ops.cpu.schedule import schedule
 
 Reach = Array | None
+MIN_SLAB_CHANNELS = 256
+MAX_SLAB_BYTES = 8 << 20  # a series holds three, and a larger one leaves the L3 cache
 
 
 class _Sweep:
@@ -86,11 +88,24 @@ def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:
 
 
 def series(matrix: CSR, x: Tensor, c: Tensor, reach: Reach = None) -> Tensor:
+    if reach is None and len(c) > 2 and (slab := _slab(x)):
+        whole = empty(*x.shape, dtype=x.dtype)
+        for part, target in zip(x.detach().split(slab, 1), whole.split(slab, 1)):
+            target.copy_(series(matrix, part, c))
+        return whole
     sweep = _Sweep(matrix, x, len(c) - 1, reach)
     out = sweep.rows()
     args = (view(x), sweep.hubs, view(c), out, sweep.rows(), sweep.lanes)
     kernels.series(sweep.threads, sweep.A, sweep.blocks, *args)
     return tensor(out if sweep.whole else out[: sweep.wanted].copy())
+
+
+def _slab(x: Tensor) -> int:
+    """How many of many channels go through all K hops together, to stay in cache."""
+    column = len(x) * x.element_size()
+    if x.size(1) < MIN_SLAB_CHANNELS or 32 * column > MAX_SLAB_BYTES:
+        return 0
+    return 64 if 64 * column <= MAX_SLAB_BYTES // 8 else 32
 
 
 def series_backward(
