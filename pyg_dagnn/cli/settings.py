@@ -1,6 +1,7 @@
 """The flags for a model's size and its training."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import Any
 
 from pyg_dagnn.cli.inputs import refuse
 from pyg_dagnn.training.presets import MODELS, Recipe, preset
@@ -10,6 +11,10 @@ _FLAGS = {
     'K': (int, 'hops, or the blocks of a residual model'),
     'alpha': (float, 'the teleport probability of appnp, and where gpr starts'),
     'dropout': (float, 'dropout probability'),
+    'batch_norm': (bool, 'for dagnn and grand'),
+    'input_dropout': (float, "grand's, on the input of its MLP"),
+    'node_dropout': (float, "grand's, of whole nodes"),
+    'hops_on': (str, "grand's features, or its hidden units: hidden or gated"),
     'lr': (float, "Adam's learning rate"),
     'weight_decay': (float, 'L2 penalty'),
     'epochs': (int, 'the most epochs'),
@@ -29,7 +34,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         'settings', "The defaults are the paper's for the data set."
     )
     for name, (kind, text) in _FLAGS.items():
-        group.add_argument(f'--{name.replace("_", "-")}', type=kind, help=text)
+        how: Any = {'action': BooleanOptionalAction} if kind is bool else {'type': kind}
+        group.add_argument(f'--{name.replace("_", "-")}', help=text, **how)
     group = parser.add_argument_group('consistency training')
     group.add_argument(
         '--consistency',
@@ -52,7 +58,7 @@ def recipe(args: Namespace, dataset: str) -> Recipe:
         readers = [key for key, model in MODELS.items() if name in model.reads]
         if readers and args.model not in readers:
             refuse(args, (name,), f'applies to --model {", ".join(readers)}')
-    if not args.consistency:
+    if not (args.consistency or args.consistency is None and args.model == 'grand'):
         refuse(args, tuple(_CONSISTENCY_FLAGS), 'needs --consistency')
     given = {name: getattr(args, name) for name in (*_FLAGS, *_CONSISTENCY_FLAGS)}
     if args.consistency is not True:

@@ -5,6 +5,7 @@ from pyg_dagnn.nn.dagnn_prop import DAGNNProp
 from pyg_dagnn.nn.dropout_linear import DropoutLinear
 from pyg_dagnn.nn.gcn_conv import GCNConv
 from pyg_dagnn.nn.gpr_prop import GPRProp
+from pyg_dagnn.nn.grand import GRAND
 from pyg_dagnn.nn.label_prop import LabelPropagation
 from pyg_dagnn.nn.lg_conv import LGConv
 from pyg_dagnn.nn.models import DAGNN, GCN
@@ -17,6 +18,7 @@ __all__ = [
     'APPNP',
     'DAGNN',
     'GCN',
+    'GRAND',
     'DAGNNProp',
     'DropoutLinear',
     'GCNConv',

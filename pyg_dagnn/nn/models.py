@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -6,6 +7,7 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 from torch.nn import Dropout, Module
+from torch_geometric.nn.resolver import normalization_resolver
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
@@ -25,6 +27,7 @@ class Decoupled(Module):
         out_channels: int,
         dropout: float,
         make_prop: Callable[[], Propagation],
+        norm: Module | None = None,
     ) -> None:
         super().__init__()
         check_dropout(dropout)
@@ -33,6 +36,7 @@ class Decoupled(Module):
         self.out_channels = out_channels
         self.dropout = float(dropout)
         self.lin1 = torch_geometric.nn.Linear(in_channels, hidden_channels)
+        self.norm = norm
         self.lin2 = torch_geometric.nn.Linear(hidden_channels, out_channels)
         self.prop = make_prop()
         self.drop = Dropout(dropout)  # after `to_hetero`, only a module obeys `eval()`
@@ -41,6 +45,8 @@ class Decoupled(Module):
         self.lin1.reset_parameters()
         self.lin2.reset_parameters()
         self.prop.reset_parameters()
+        if self.norm is not None and hasattr(self.norm, 'reset_parameters'):
+            self.norm.reset_parameters()
 
     def forward(
         self,
@@ -57,19 +63,29 @@ class Decoupled(Module):
         """The MLP alone: each node's logits before it hears from its neighbours."""
         p = self.dropout if self.training else 0.0
         if torch.jit.is_scripting():
-            x = self.lin1(torch.dropout(x, p, self.training)).relu()
+            x = self._normalized(self.lin1(torch.dropout(x, p, self.training))).relu()
             return self.lin2(torch.dropout(x, p, self.training))
         else:
             if isinstance(x, torch.fx.Proxy):
                 self.drop.p = self.dropout
-                return self.lin2(self.drop(self.lin1(self.drop(x)).relu()))
+                x = self._normalized(self.lin1(self.drop(x)))
+                return self.lin2(self.drop(x.relu()))
             check_features(x, -2, type(self).__name__)
-            return mlp(x, self.lin1, self.lin2, p)
+            if self.norm is None:
+                return mlp(x, self.lin1, self.lin2, p)
+            x = self.norm(linear(x, self.lin1, p))
+            return self.lin2(ops.dropout(x, p, relu=True))
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        if self.norm is not None:
+            x = self.norm(x)
+        return x
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if 'drop' not in self._modules:  # pickled by the first release
             self.drop = Dropout(self.dropout).train(self.training)
+            self.norm = None
 
 
 class DAGNN(Decoupled):
@@ -83,6 +99,8 @@ class DAGNN(Decoupled):
         K: The number of hops.
         dropout: The probability of dropping an input of either linear layer.
         cached: Normalise the first graph once and use it at every later call.
+        norm: A normalisation after the first linear layer, by name or as a module.
+        norm_kwargs: Its arguments.
         **kwargs: Arguments of :class:`DAGNNProp`, such as `bias` or `recompute`.
 
     Shapes:
@@ -98,10 +116,14 @@ class DAGNN(Decoupled):
         K: int = 10,
         dropout: float = 0.5,
         cached: bool = False,
+        norm: str | Module | None = None,
+        norm_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         prop = partial(DAGNNProp, out_channels, K, cached=cached, **kwargs)
-        super().__init__(in_channels, hidden_channels, out_channels, dropout, prop)
+        layer = normalization_resolver(norm, hidden_channels, **norm_kwargs or {})
+        sizes = in_channels, hidden_channels, out_channels
+        super().__init__(*sizes, dropout, prop, copy.deepcopy(layer))
 
 
 class GCN(torch_geometric.nn.GCN):

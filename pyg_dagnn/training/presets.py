@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch.nn import Module
 
 from pyg_dagnn.data.datasets import LARGER, PLANETOID
-from pyg_dagnn.nn import APPNP, DAGNN, GCN, GPRProp, SGConv
+from pyg_dagnn.nn import APPNP, DAGNN, GCN, GRAND, GPRProp, SGConv
 from pyg_dagnn.nn.models import MLP, Decoupled
 from pyg_dagnn.nn.residual import LabelSpreading, Residual
 from pyg_dagnn.training.config import TrainConfig, check_count, check_number
@@ -27,6 +27,10 @@ class Recipe:
     K: int = 10
     config: TrainConfig = field(default_factory=TrainConfig)
     alpha: float = 0.1
+    batch_norm: bool = False
+    input_dropout: float = 0.5
+    node_dropout: float = 0.5
+    hops_on: str = 'features'
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
@@ -35,13 +39,13 @@ class Recipe:
             )
         check_count(self, 'hidden', 1, MAX_HIDDEN)
         check_count(self, 'K', 0, MAX_K)
-        check_number(self, 'dropout', 1)
-        check_number(self, 'alpha', 1)
+        for name in 'dropout', 'alpha', 'input_dropout', 'node_dropout':
+            check_number(self, name, 1)
         object.__setattr__(self, 'model', str(self.model))
 
     def describe(self) -> dict[str, Any]:
         """The settings, with None for those that the model does not have."""
-        absent = {'hidden', 'dropout', 'K', 'alpha'} - {*MODELS[self.model].reads}
+        absent = vars(self).keys() - {'model', 'config', *MODELS[self.model].reads}
         return asdict(self) | dict.fromkeys(absent)
 
     def but(self, **changes: Any) -> 'Recipe':
@@ -65,6 +69,18 @@ def _decoupled(prop: Any, r: Recipe, n: int, classes: int, cached: bool) -> Modu
     return Decoupled(n, r.hidden, classes, r.dropout, make_prop)
 
 
+def _dagnn(r: Recipe, n: int, classes: int, cached: bool) -> Module:
+    norm = 'batch_norm' if r.batch_norm else None
+    return DAGNN(n, r.hidden, classes, r.K, r.dropout, cached, norm)
+
+
+def _grand(r: Recipe, n: int, classes: int, cached: bool) -> Module:
+    noise = r.node_dropout, r.input_dropout, r.dropout
+    return GRAND(
+        n, r.hidden, classes, r.K, *noise, r.batch_norm, r.hops_on, cached=cached
+    )
+
+
 def _residual(labels: bool, r: Recipe, n: int, classes: int, cached: bool) -> Module:
     return Residual(n, r.hidden, classes, r.K, r.dropout, labels, cached)
 
@@ -78,10 +94,20 @@ _LARGER: dict[str, dict[str, Any]] = {
     'Computers': {'epochs': 1000, 'weight_decay': 5e-5},
     'Photo': {'epochs': 1000},
 }
+# As published (Feng et al. 2020). Cora's settings serve for any other graph.
+GRAND_PAPER: dict[str, dict[str, Any]] = {
+    'any': {'hidden': 32, 'K': 8, 'consistency': 1, 'passes': 4, 'ramp': 0}
+    | {'weight_decay': 5e-4, 'epochs': 5000, 'early_stopping': 0, 'patience': 200},
+    'Cora': {},
+    'CiteSeer': {'K': 2, 'passes': 2, 'input_dropout': 0, 'dropout': 0.2}
+    | {'temperature': 0.3, 'consistency': 0.7},
+    'PubMed': {'K': 5, 'input_dropout': 0.6, 'dropout': 0.8, 'temperature': 0.2}
+    | {'batch_norm': True, 'lr': 0.2, 'patience': 100},
+}
 MODELS = {
     'dagnn': Model(
-        lambda r, n, c, cached: DAGNN(n, r.hidden, c, r.K, r.dropout, cached),
-        ('hidden', 'dropout', 'K'),
+        _dagnn,
+        ('hidden', 'dropout', 'K', 'batch_norm'),
         {
             'Cora': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8},
             'CiteSeer': {'epochs': 1000, 'weight_decay': 0.02},
@@ -120,6 +146,19 @@ MODELS = {
         },
     ),
     'gpr': Model(partial(_decoupled, GPRProp), ('hidden', 'dropout', 'K', 'alpha'), {}),
+    'grand': Model(
+        _grand,
+        (
+            'hidden',
+            'dropout',
+            'K',
+            'batch_norm',
+            'input_dropout',
+            'node_dropout',
+            'hops_on',
+        ),
+        GRAND_PAPER,
+    ),
     'residual': Model(
         partial(_residual, False), ('hidden', 'dropout', 'K'), _BLOCKS, True
     ),
@@ -152,7 +191,7 @@ def preset(dataset: str, model: str = 'dagnn', consistency: bool = False) -> Rec
     recipe = Recipe(model, config=TrainConfig(weight_decay=5e-4, epochs=400))
     presets = MODELS[model].presets
     recipe = recipe.but(**presets.get('any', {}) | presets.get(dataset, {}))
-    if not consistency:
+    if not consistency or recipe.config.consistency:
         return recipe
     tuned = _CONSISTENT.get(dataset, {}) if model == 'dagnn' else {}
     return recipe.but(**{'consistency': 1.0} | tuned)

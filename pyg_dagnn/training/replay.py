@@ -35,7 +35,7 @@ def can_replay(task: Task) -> bool:
         ):
             return False
     # PyG's own normalisation layers read sizes back from the device.
-    return all(
+    return getattr(model, 'norm', None) is None and all(
         isinstance(norm, torch.nn.Identity) for norm in getattr(model, 'norms', ())
     )
 
