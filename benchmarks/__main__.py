@@ -9,6 +9,7 @@ QUESTIONS = {
     'table': 'Tables 2 and 3 of the DAGNN paper',
     'depth': 'accuracy and smoothness against depth and against labels',
     'consistency': 'the search for, and the test of, consistency training',
+    'grand': 'GRAND as published, and the search beyond it',
     'tables': 'NodePredictor on real tables, against boosted trees',
     'embeddings': 'quality and speed of the node embeddings',
     'ranks': 'memory and traffic of training in several processes',

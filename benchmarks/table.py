@@ -19,7 +19,15 @@ def run(name: str, device: str, model: str, split: str, seed: int) -> Row:
     if split == 'random':
         data = draw_split(name, data, seed)
     build, config = rivals.setup(model, name)
-    return runs.train(build, data, config, seed, device)[1]
+    if model != 'mlp':
+        return runs.train(build, data, config, seed, device)[1]
+    # Rows do not hear of each other, so the test nodes can wait for the last epoch.
+    few = data.subgraph(data.train_mask | data.val_mask)
+    trained, scores = runs.train(build, few, config, seed, device)
+    guess = trained(data.x.to(device)).argmax(1).cpu()
+    return scores | {
+        'test': 100 * (guess == data.y)[data.test_mask].float().mean().item()
+    }
 
 
 def main(arguments: list[str]) -> None:
