@@ -7,7 +7,7 @@ from itertools import groupby, product
 
 import torch
 
-from benchmarks import epochs, layers, series
+from benchmarks import epochs, grand_epoch, layers, series
 from benchmarks.harness import Row, publish, read, write
 from benchmarks.runs import PLANETOID
 
@@ -33,6 +33,8 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
         )
     },
     'K = 200, recompute': layers.deep,
+    'GRAND, Cora': partial(grand_epoch.epoch, 'Cora'),
+    'GRAND, PubMed': partial(grand_epoch.epoch, 'PubMed'),
 }
 # Only here is it in doubt whether a second thread pays.
 SHORT_HOPS = [

@@ -5,10 +5,11 @@ import socket
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import torch
 
-from pyg_dagnn import APPNP, DAGNN, GCNConv, TrainConfig, fit
+from pyg_dagnn import APPNP, DAGNN, GCNConv, NodePredictor, TrainConfig, fit
 from pyg_dagnn.cli import main
 from pyg_dagnn.ops.backend import backend_for
 from pyg_dagnn.training.presets import MODELS
@@ -39,6 +40,15 @@ def test_a_small_graph_takes_the_hooks():
     x = torch.randn(9, 3, dtype=torch.float64, device='cuda', requires_grad=True)
     assert conv.route(x, *graph).name == 'hooks'
     assert_same(conv(x, *graph), dense_layer(conv, x, *graph), [x])
+
+
+def test_node_predictor():
+    data = communities()
+    nodes = pd.DataFrame(data.x.numpy()).assign(label=data.y.numpy())
+    edges = pd.DataFrame(data.edge_index.t().numpy())
+    predictor = NodePredictor(device='cuda').fit(nodes, edges)
+    assert (predictor.predict(nodes, edges).label == nodes.label).mean() > 0.9
+    assert len(predictor.explain()) == 61
 
 
 def test_replay_is_chosen_and_learns():

@@ -22,6 +22,8 @@ def shards_of(args: Namespace, parts: int) -> Iterator[Shard]:
     graph = inputs.LabelledGraph(args)
     if graph.schema.target is not None:
         raise ValueError('Sharded training is for classes, not for numbers.')
+    if not graph.schema.columns.features:
+        raise ValueError('Sharded training needs features, but the table has none.')
     data = graph.split(args.seed)
     data.x = data.x.to_dense()
     about = {

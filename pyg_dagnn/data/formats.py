@@ -100,7 +100,11 @@ def from_networkx(name: str, graph: nx.Graph) -> Graph:
         ids = pd.DataFrame(
             {key: [*map(str, v)] for key, v in keys.items()}, dtype=object
         )
-        if 'label' in extra and extra['label'].tolist() == ids.iloc[:, 0].tolist():
+        if 'node' in keys and all(type(node) is int for node in graph):
+            ids = pd.DataFrame(keys)
+        if 'label' in extra and [*map(str, extra['label'])] == [
+            *map(str, ids.iloc[:, 0])
+        ]:
             del extra['label']  # GEXF repeats the id
         if 'weight' in extra and 'source' in keys:
             extra['weight'] = extra['weight'].fillna(1)

@@ -72,7 +72,8 @@ class GRAND(Module):
         self.lin2 = Linear(hidden_channels, out_channels)
 
     def reset_parameters(self) -> None:
-        for module in self.children():
+        modules: Any = self.children()
+        for module in modules:
             module.reset_parameters()
 
     def forward(

@@ -27,7 +27,7 @@ class Decoupled(Module):
         out_channels: int,
         dropout: float,
         make_prop: Callable[[], Propagation],
-        norm: Module | None = None,
+        norm: Any = None,
     ) -> None:
         super().__init__()
         check_dropout(dropout)
@@ -39,7 +39,7 @@ class Decoupled(Module):
         self.norm = norm
         self.lin2 = torch_geometric.nn.Linear(hidden_channels, out_channels)
         self.prop = make_prop()
-        self.drop = Dropout(dropout)  # after `to_hetero`, only a module obeys `eval()`
+        self.drop = Dropout(self.dropout)  # under `to_hetero`, a module obeys `eval()`
 
     def reset_parameters(self) -> None:
         self.lin1.reset_parameters()

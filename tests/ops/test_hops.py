@@ -73,7 +73,7 @@ def test_gated_hops_match_the_equation(device, channels, K, recompute):
 
 @pytest.mark.parametrize('learned', [False, True])
 @pytest.mark.parametrize('K', [0, 1, 2, 5])
-@pytest.mark.parametrize('channels', [1, 70])
+@pytest.mark.parametrize('channels', [1, 70, 300])  # the last goes in slabs
 def test_a_series_matches_the_equation(device, channels, K, learned):
     matrix, dense = matrices(300, 300, 900, device=device, hubs=9000)
     x, c = leaves((300, channels), K + 1, dtype=torch.float64, device=device)
