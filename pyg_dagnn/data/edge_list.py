@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
@@ -31,8 +32,9 @@ def from_text(
     if not any(keys) and (graph := _as_matrix(table, first)):
         return graph
     if re.match(r'bip\b', text.comments.get(1, '')):
-        for column, side in zip(table.frame, 'rc'):
-            table.frame[column] = side + table.frame[column].str.strip()
+        for column, side in enumerate('rc'):
+            ids = pc.utf8_replace_slice(table.text(column), 0, 0, side)
+            table.frame.isetitem(column, pd.array(ids, pd.ArrowDtype(ids.type)))
     return Graph(table)
 
 

@@ -161,5 +161,4 @@ def _raw(series: pd.Series) -> pa.ChunkedArray:
     """Any column as text. Whole floats lose their `.0`, and what is missing is ''."""
     if series.dtype != pd.ArrowDtype(pa.large_string()):
         series = series.convert_dtypes().astype('string')
-    texts = pa.chunked_array(pa.table({'': series})[0]).cast(pa.large_string())
-    return texts.fill_null('')
+    return pa.table({'': series})[0].cast(pa.large_string()).fill_null('')

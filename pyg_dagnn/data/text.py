@@ -67,7 +67,7 @@ class Text:
         }
         used = np.ones(len(lines), bool)
         used[unused] = False
-        self.rows = lines.filter(used) if len(unused) else lines
+        self.rows = lines.filter(pa.array(used)) if len(unused) else lines
         self.numbers, self.texts = numbers[used], self.rows[:SAMPLE_ROWS].to_pylist()
         self.sep = dialect.sep or max(SEPARATORS, key=lambda s: _fit(self.texts, s))
         self.sample = [self.split(text) for text in self.texts]
