@@ -23,7 +23,7 @@ CANDIDATES: dict[str, list[Row]] = {
         HIDDEN | {'input_dropout': 0.7},
     ],
     'CiteSeer': [{}, GATED, {'K': 4}, {'passes': 4}, HIDDEN | {'input_dropout': 0.2}],
-    'PubMed': [HIDDEN, HIDDEN | {'lr': 0.02}, GATED | {'lr': 0.02, 'K': 10}],
+    'PubMed': [{}, HIDDEN, HIDDEN | {'lr': 0.02}, GATED | {'lr': 0.02, 'K': 10}],
 }
 HEAT_SEEDS, FINAL_SEEDS, TEST_SEEDS = range(2), range(8), range(1000, 1020)
 

@@ -84,8 +84,10 @@ class Table:
     def encoded(self, columns: Sequence[int]) -> tuple[np.ndarray, Texts]:
         """Each cell's place [columns, rows] in a list of texts, and that list."""
         chunks = [c for n in columns for c in _raw(self.frame.iloc[:, n]).chunks]
-        codes = pa.chunked_array(chunks, pa.large_string()).dictionary_encode()
-        codes = codes.combine_chunks()
+        texts = pa.chunked_array(chunks, pa.large_string())
+        if len(texts) == 0:  # pyarrow 15 cannot combine no chunks
+            return np.zeros((len(columns), 0), int), texts
+        codes = texts.dictionary_encode().combine_chunks()
         places = np.asarray(codes.indices).reshape(len(columns), -1)
         return places, cells.trimmed(codes.dictionary)
 

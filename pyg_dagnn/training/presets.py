@@ -104,6 +104,11 @@ GRAND_PAPER: dict[str, dict[str, Any]] = {
     'PubMed': {'K': 5, 'input_dropout': 0.6, 'dropout': 0.8, 'temperature': 0.2}
     | {'batch_norm': True, 'lr': 0.2, 'patience': 100},
 }
+# Chosen on validation nodes by `python -m benchmarks grand`.
+_GRAND = GRAND_PAPER | {
+    'Cora': {'hops_on': 'hidden', 'input_dropout': 0.7},
+    'CiteSeer': GRAND_PAPER['CiteSeer'] | {'K': 4},
+}
 MODELS = {
     'dagnn': Model(
         _dagnn,
@@ -157,7 +162,7 @@ MODELS = {
             'node_dropout',
             'hops_on',
         ),
-        GRAND_PAPER,
+        _GRAND,
     ),
     'residual': Model(
         partial(_residual, False), ('hidden', 'dropout', 'K'), _BLOCKS, True

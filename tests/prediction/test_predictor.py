@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 from pyg_dagnn import NodePredictor
 from pyg_dagnn.prediction import league, scores
 from pyg_dagnn.training.classifier import Classifier, Schema
+from pyg_dagnn.training.presets import MODELS
 
 
 def test_from_tables_to_a_file_and_back(tables, tmp_path):
@@ -132,3 +133,14 @@ def test_the_command(run, tables):
     )
     report = run(f'train {files} --label age --epochs 5 --runs 2 --json')
     assert {'r2', 'mae', 'test_std'} <= report.keys() and 'test_accuracy' not in report
+
+
+@pytest.mark.parametrize('model', MODELS)
+def test_every_model_takes_sparse_features(run, tables, model):
+    nodes, edges = tables
+    words = pd.DataFrame(np.eye(240, dtype=int)[:, :100], nodes.index).add_prefix('w')
+    nodes[['id', 'kind']].join(words).to_csv('n.csv')
+    edges.to_csv('e.csv')
+    files = '--edges e.csv --nodes n.csv'
+    run(f'train {files} --label kind --model {model} --epochs 2 --save m.pt')
+    assert 'Wrote 240' in run(f'predict m.pt {files} --out out.csv')
