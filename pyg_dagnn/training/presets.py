@@ -92,7 +92,7 @@ _LARGER: dict[str, dict[str, Any]] = {
     'CS': {'weight_decay': 0, 'dropout': 0.8},
     'Physics': {'weight_decay': 0, 'dropout': 0.8},
     'Computers': {'epochs': 1000, 'weight_decay': 5e-5},
-    'Photo': {'epochs': 1000},
+    'Photo': {'epochs': 1000, 'weight_decay': 5e-5},
 }
 # As published (Feng et al. 2020). Cora's settings serve for any other graph.
 GRAND_PAPER: dict[str, dict[str, Any]] = {
@@ -117,9 +117,11 @@ MODELS = {
             'Cora': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8},
             'CiteSeer': {'epochs': 1000, 'weight_decay': 0.02},
             'PubMed': {'epochs': 1000, 'weight_decay': 0.005, 'dropout': 0.8, 'K': 20},
-            **{name: own | {'K': 5, 'epochs': 1000} for name, own in _LARGER.items()},
+            'CS': _LARGER['CS'] | {'K': 5, 'epochs': 1000},
+            'Physics': _LARGER['Physics'] | {'K': 5, 'epochs': 1000},
             'Computers': _LARGER['Computers']
             | {'K': 5, 'epochs': 3000, 'early_stopping': 300},
+            'Photo': {'K': 5, 'epochs': 1000},
             # Three labels a class overfit fast.
             'digits': {'weight_decay': 0.05, 'dropout': 0.2, 'K': 20},
         },
@@ -132,7 +134,7 @@ MODELS = {
     'mlp': Model(
         lambda r, n, c, _: MLP(n, r.hidden, c, r.dropout),
         ('hidden', 'dropout'),
-        dict.fromkeys(PLANETOID, _KIPF) | _LARGER,
+        dict.fromkeys(PLANETOID, _KIPF) | _LARGER | {'CS': {}, 'Physics': {}},
     ),
     'appnp': Model(
         partial(_decoupled, APPNP),
