@@ -32,7 +32,7 @@ def read_graph(
     dtype: torch.dtype = torch.float32,
     **options: Any,
 ) -> Data:
-    """Read edges, and perhaps a node table. docs/own-graph.md has the formats.
+    """Read edges, and perhaps a node table. docs/files.md has the formats.
 
     Columns go by name, or by position: 1 is the first and -1 the last.
 
@@ -71,9 +71,8 @@ def read_graph(
         columns = replace(node_table.match_columns(table, found.id, like), answers=[])
     else:
         columns = node_table.choose_columns(table, found.id, label, split, ignore)
-    if (
-        nodes is None and like is None
-    ):  # a graph's attributes are often names or colours
+    # A graph's own attributes are often names or colours.
+    if nodes is None and like is None:
         numeric = [c for c in columns.features if np.isfinite(table.floats(c)).all()]
         if unused := [table.names[c] for c in columns.features if c not in numeric]:
             data.notes.append(
@@ -103,9 +102,8 @@ def _add_answers(
     data.y, data.notes = torch.from_numpy(y), data.notes + notes + more
     data.taken |= {role: table.names[c] for role, c in zip(('label', 'split'), columns)}
     for column in columns[1:]:
-        split = torch.from_numpy(node_table.read_split(table, column))
-        for code, name in enumerate(('train', 'val', 'test'), 1):
-            data[f'{name}_mask'] = (split == code) & (data.y >= 0)
+        for name, mask in node_table.read_split(table, column).items():
+            data[name] = torch.from_numpy(mask) & (data.y >= 0)
 
 
 def read_labels(

@@ -173,8 +173,8 @@ def read_classes(
     return pd.Index(names, object).get_indexer(labels).astype(np.int64), names, notes
 
 
-def read_split(table: Table, column: int) -> np.ndarray:
-    """Values of SPLITS."""
+def read_split(table: Table, column: int) -> dict[str, np.ndarray]:
+    """The three masks, by their names in PyG."""
     split = np.array(
         [SPLITS.get(t.casefold(), -1) for t in table.text(column).to_pylist()]
     )
@@ -184,7 +184,8 @@ def read_split(table: Table, column: int) -> np.ndarray:
             row,
             column,
         )
-    return split
+    names = enumerate(('train', 'val', 'test'), 1)
+    return {f'{name}_mask': split == code for code, name in names}
 
 
 def _check_names(table: Table) -> None:

@@ -20,7 +20,6 @@ from pyg_dagnn.training.presets import MODELS
 
 TASKS = ('classify', 'regress')
 FEW = 20  # up to this many whole numbers are classes
-MASKS = ('train_mask', 'val_mask', 'test_mask')
 
 
 class Problem(NamedTuple):
@@ -65,8 +64,9 @@ def for_training(
     labels, more = node_table.read_labels(table, column, unlabelled)
     known = (labels != '').to_numpy()
     data.notes += notes + more
-    for mask, part in zip(MASKS, _parts(table, columns.answers[1:])):
-        data[mask] = torch.from_numpy(part & known)
+    for parts in columns.answers[1:]:
+        for name, mask in node_table.read_split(table, parts).items():
+            data[name] = torch.from_numpy(mask & known)
     seen = known & ~data.test_mask.numpy() if 'test_mask' in data else known
     if (task or _task(table, column, labels[seen])) == 'classify':
         _, schema.class_names, more = node_table.read_classes(table, column, labels)
@@ -105,22 +105,18 @@ def for_prediction(
     data, table, id = _read(edges, nodes, like=schema.columns, **options)
     columns = node_table.match_columns(table, id, schema.columns)
     if classifier.takes_labels and columns.answers:
-        column, data.taken['label'] = (
-            columns.answers[0],
-            table.names[columns.answers[0]],
-        )
-        labels = node_table.read_labels(table, column, unlabelled or schema.unlabelled)[
-            0
-        ]
+        column, unlabelled = columns.answers[0], unlabelled or schema.unlabelled
+        labels = node_table.read_labels(table, column, unlabelled)[0]
         data.y = _labels(table, column, labels, schema)
-        if new := sorted({*labels[(data.y == -1).numpy()]} - {''}) * (
-            not schema.target
-        ):
+        data.taken['label'] = table.names[column]
+        new = sorted({*labels} - {'', *schema.class_names})
+        if new and schema.target is None:
             data.notes.append(
                 f'took labels that the model lacks as unknown: {brief(new)}'
             )
-        for mask, part in zip(MASKS, _parts(table, columns.answers[1:])):
-            data[mask] = torch.from_numpy(part)
+        for parts in columns.answers[1:]:
+            for name, mask in node_table.read_split(table, parts).items():
+                data[name] = torch.from_numpy(mask)
     return _with_features(data, table, id, columns, schema)
 
 
@@ -159,11 +155,6 @@ def _with_features(
 def _is_split(table: Table, column: Any) -> bool:
     found = {text.casefold() for text in table.text(column).to_pylist()}
     return found <= node_table.SPLITS.keys() and bool(found & {'train', 'training'})
-
-
-def _parts(table: Table, columns: list[int]) -> list[np.ndarray]:
-    splits = [node_table.read_split(table, column) for column in columns]
-    return [split == code for split in splits for code in (1, 2, 3)]
 
 
 def _task(table: Table, column: int, labels: pd.Series) -> str:
