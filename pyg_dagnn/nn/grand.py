@@ -6,9 +6,10 @@ from torch.nn import BatchNorm1d, Linear, Module
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
+from pyg_dagnn.nn.batch_norm import folded, is_fixed, normed_linear
 from pyg_dagnn.nn.features import check_input, dense, linear
 from pyg_dagnn.nn.models import check_dropout
-from pyg_dagnn.nn.narrowing import may_go_first
+from pyg_dagnn.nn.narrowing import may_go_first, times
 from pyg_dagnn.nn.operator import Operator, hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
@@ -86,13 +87,15 @@ class GRAND(Module):
         )
         keep = keep.bernoulli() if self.training else keep
         p = self.input_dropout * self.training
-        commutes = p == 0 and self.norm1 is None and may_go_first(self.lin1, A, x)
-        if commutes or self.hops_on != 'features':
-            b = self.lin1.bias
+        if self.hops_on != 'features':
+            b: Tensor = self.lin1.bias
             h = self._mean(A, keep * (linear(x, self.lin1, p) - b)) + b
+        elif p == 0 and is_fixed(self.norm1, x) and may_go_first(self.lin1, A, x):
+            W, b = folded(self.norm1, self.lin1)
+            h = self._mean(A, keep * times(x, W)) + b
         else:
-            h = self._mean(A, keep * dense(x))
-            h = self.lin1(ops.dropout(h if self.norm1 is None else self.norm1(h), p))
+            h = self._mean(A, ops.scale_rows(dense(x), keep))
+            h = normed_linear(h, self.norm1, self.lin1, p)
         h = h.relu() if self.norm2 is None else self.norm2(h.relu())
         return self.lin2(ops.dropout(h, self.dropout * self.training))
 

@@ -26,8 +26,8 @@ def project(x: Tensor, lins: list[Any]) -> list[Tensor]:
     """x W for each layer, without its bias, from one pass over x."""
     weights = [lin.weight for lin in lins]
     if len(weights) > 1:
-        return list(_times(x, torch.cat(weights)).chunk(len(weights), -1))
-    return [_times(x, weights[0])]
+        return list(times(x, torch.cat(weights)).chunk(len(weights), -1))
+    return [times(x, weights[0])]
 
 
 def linear_of_series(
@@ -48,7 +48,7 @@ def linear_of_series(
         cache.clear(layer)  # so that clearing the series by hand renews the graph too
     keep = keep and len(c) > 1  # without a hop, there is nothing to save
     if may_go_first(lin, A, x) and not keep:
-        out = A.series(_times(x, lin.weight), c)
+        out = A.series(times(x, lin.weight), c)
         return out if lin.bias is None else out + lin.bias
     series = A.series(x, c)
     if keep:
@@ -56,7 +56,8 @@ def linear_of_series(
     return lin(series)
 
 
-def _times(x: Tensor, weight: Tensor) -> Tensor:
+def times(x: Tensor, weight: Tensor) -> Tensor:
+    """x W^T, visiting only the non-zeros of a sparse x."""
     if matrix := nonzeros(x, weight):
         return ops.sparse_linear(matrix, weight, None, 0)
     return torch.nn.functional.linear(dense(x), weight)

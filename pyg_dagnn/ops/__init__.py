@@ -1,5 +1,6 @@
 """Differentiable operators on tensors and constant sparse matrices."""
 
+from pyg_dagnn.ops.affine import affine_linear, is_plain_constant, scale_rows
 from pyg_dagnn.ops.dropout import dropout
 from pyg_dagnn.ops.hops import gated_hops, hop
 from pyg_dagnn.ops.linear import sparse_linear
@@ -10,15 +11,18 @@ from pyg_dagnn.ops.series import series
 from pyg_dagnn.ops.weighted import weighted_hop
 
 __all__ = [
+    'affine_linear',
     'can_take_rows',
     'dropout',
-    'gated_rows',
-    'series_rows',
-    'weighted_hop',
     'gated_hops',
+    'gated_rows',
     'hop',
+    'is_plain_constant',
+    'scale_rows',
     'series',
+    'series_rows',
     'sparse_linear',
     'sparse_mlp',
     'sparse_product',
+    'weighted_hop',
 ]

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -50,6 +52,63 @@ def test_grand_drops_inputs_after_the_hops():
     model.lin1.register_forward_pre_hook(lambda _, args: seen.extend(args))
     model(torch.ones(40, 50), torch.zeros(2, 0).long())
     assert seen[0].unique().tolist() == pytest.approx([0, 2])
+
+
+def hooked_twin(model):
+    """A copy whose modules are all called, one by one."""
+    twin = copy.deepcopy(model)
+    for module in twin.norm1, twin.lin1:
+        module.register_forward_hook(lambda *_: None)
+    return twin
+
+
+@pytest.mark.parametrize('p', [0, 0.6])
+@pytest.mark.parametrize('nodes, units', [(9, 4), (601, 32), (65, 40)])
+def test_grand_fuses_batch_norm_without_a_trace(nodes, units, p):
+    x, index = torch.randn(nodes, 45).double() + 3, torch.randint(nodes, (2, 4 * nodes))
+    model = GRAND(45, units, 3, 2, input_dropout=p, batch_norm=True).double()
+    for parameter in model.norm1.parameters():
+        parameter.data.normal_()
+
+    def observed(model):
+        torch.manual_seed(0)
+        results, parameters = [], list(model.parameters())
+        for training, again in (True, False), (True, True), (False, False):
+            loss = model.train(training)(x, index).sin().sum()
+            grads = torch.autograd.grad(loss, parameters, create_graph=again)
+            results += [loss, grads]
+            if again:
+                size = sum(grad.square().sum() for grad in grads)
+                results.append(torch.autograd.grad(size, parameters))
+        return results, model.state_dict()
+
+    want = observed(hooked_twin(model))
+    assert_close(observed(model), want)
+
+
+@pytest.mark.parametrize('training', [False, True])
+@pytest.mark.parametrize(
+    'norm',
+    [
+        torch.nn.BatchNorm1d(8, affine=False),
+        torch.nn.BatchNorm1d(8, momentum=None),
+        torch.nn.BatchNorm1d(8, track_running_stats=False),
+        torch.nn.BatchNorm1d(8, eps=0.5, momentum=0.7).requires_grad_(False),
+        torch.nn.LayerNorm(8),
+    ],
+)
+def test_grand_honours_a_replaced_norm(norm, training):
+    model, x = GRAND(8, 4, 2, 2, 0, 0, 0), torch.randn(9, 8)
+    model.norm1 = copy.deepcopy(norm)
+    twin, index = hooked_twin(model.train(training)), random_graph()[0]
+    assert_close(model(x, index), twin(x, index))
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_grand_passes_gradients_to_its_features():
+    model = GRAND(5, 4, 2, 2, 0, 0, 0, batch_norm=True).double()
+    x, index = torch.randn(9, 5).double().requires_grad_(), random_graph()[0]
+    assert torch.autograd.gradcheck(lambda x: model(x, index), x)
 
 
 @pytest.mark.parametrize('hops_on', ['features', 'gated'])
