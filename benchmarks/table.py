@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import product
 
+import torch.nn.functional as F
+from torch_geometric.data import Data
+
 from benchmarks import rivals, runs
 from benchmarks.harness import Row, publish, read, resume
 from pyg_dagnn.data.datasets import LARGER, PLANETOID, draw_split
@@ -12,12 +15,23 @@ from pyg_dagnn.training.presets import PUBLISHED
 RUNS = {'mlp': 10, 'gcn': 10, 'gat': 5, 'appnp': 10, 'sgc': 10, 'dagnn': 100}
 LARGER_RUNS = {'dagnn': 10, 'gcn': 10, 'mlp': 10}
 SPLITS = ('public', 'random')
+SHIFTED = ('mlp', 'dagnn')  # on Computers, where these two differ from the paper
+
+
+def shifted(data: Data) -> Data:
+    """The split with positions in the largest component taken as ids in the graph."""
+    inside = data.train_mask | data.val_mask | data.test_mask
+    for key in 'train_mask', 'val_mask', 'test_mask':
+        data[key] = F.pad(data[key][inside], (0, int((~inside).sum())))
+    return data
 
 
 def run(name: str, device: str, model: str, split: str, seed: int) -> Row:
     data = runs.dataset(name)
-    if split == 'random':
+    if split != 'public':
         data = draw_split(name, data, seed)
+    if split == 'shifted':
+        data = shifted(data)
     build, config = rivals.setup(model, name)
     if model != 'mlp':
         return runs.train(build, data, config, seed, device)[1]
@@ -36,6 +50,8 @@ def main(arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
     for name, model in product(args.datasets, args.models):
         counts, splits = (LARGER_RUNS, SPLITS[1:]) if name in LARGER else (RUNS, SPLITS)
+        if name == 'Computers' and model in SHIFTED:
+            splits += ('shifted',)
         jobs = [
             {'model': model, 'split': split, 'seed': seed}
             for seed, split in product(range(counts.get(model, 0)), splits)
@@ -46,6 +62,7 @@ def main(arguments: list[str]) -> None:
         publish(f'table-{split}', [summary(model, split, PLANETOID) for model in RUNS])
     models = [model for model in RUNS if model in LARGER_RUNS]
     publish('table-3', [summary(model, 'random', LARGER) for model in models])
+    publish('table-shifted', [summary(m, 'shifted', ['Computers']) for m in SHIFTED])
 
 
 def summary(model: str, split: str, names: Iterable[str]) -> Row:
@@ -55,5 +72,7 @@ def summary(model: str, split: str, names: Iterable[str]) -> Row:
         row[f'{name} (runs)'] = (
             f'{runs.spread(done)} ({len(done)})' if done else 'not run'
         )
-        row[f'{name}, paper'] = PUBLISHED[model, name, split]
+        row[f'{name}, paper'] = PUBLISHED[
+            model, name, split.replace('shifted', 'random')
+        ]
     return row
