@@ -4,7 +4,6 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -13,9 +12,11 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data import stratified_split
 from pyg_dagnn.prediction.scores import Scores, decide, held_out_scores
-from pyg_dagnn.training import Epoch, FitResult, fit
+from pyg_dagnn.training import FitResult, loop
 from pyg_dagnn.training.classifier import Classifier, Schema
 from pyg_dagnn.training.presets import Recipe
+from pyg_dagnn.training.step import Step
+from pyg_dagnn.training.task import task_type
 
 
 @dataclass
@@ -48,21 +49,14 @@ def train(
     seconds: float = math.inf,
 ) -> Run:
     """`advance` hears of every epoch, run or spared."""
-    result, deadline = FitResult(), time.monotonic() + seconds
-
-    def on_epoch(epoch: Epoch) -> None:
-        result.history.append(epoch)
-        if epoch.val_loss < result.history[result.best_epoch].val_loss:
-            result.best_epoch = len(result.history) - 1
-        advance(1)
-        if time.monotonic() > deadline:
-            raise TimeoutError  # `fit` leaves the best model so far
-
-    with torch.random.fork_rng([] if data.y.is_cpu else None), suppress(TimeoutError):
+    config, deadline = recipe.config, time.monotonic() + seconds
+    with torch.random.fork_rng([] if data.y.is_cpu else None):
         torch.manual_seed(seed)
         model = recipe.build(data.num_features, schema.outputs).to(data.y.device)
-        result = fit(model, data, recipe.config, on_epoch=on_epoch)
-    advance(recipe.config.epochs - len(result.history))
+        with task_type(model)(model, data) as task:
+            step, progress = Step(task, config), loop.Progress(model, config, deadline)
+            result = loop.train(step, progress, lambda _: advance(1))
+    advance(config.epochs - len(result.history))
     return scored([model], recipe, data, schema, result, seed)
 
 

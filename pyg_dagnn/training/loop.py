@@ -1,6 +1,7 @@
 """The training loop, and the rule for when to stop and which epoch to keep."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.step import Step
-from pyg_dagnn.training.task import Task, TaskWithLabels
+from pyg_dagnn.training.task import task_type
 
 CONSISTENCY_SETTINGS = ('passes', 'temperature', 'ramp', 'drop_node')
 
@@ -74,8 +75,7 @@ def fit(
         on_epoch: Called after each epoch.
     """
     config = config or TrainConfig()
-    kind = TaskWithLabels if getattr(model, 'takes_labels', False) else Task
-    with kind(model, data) as task:
+    with task_type(model)(model, data) as task:
         return train(Step(task, config), Progress(model, config), on_epoch)
 
 
@@ -101,8 +101,11 @@ def train(
 class Progress:
     """A run's history, and a copy of the model at its best epoch."""
 
-    def __init__(self, model: Module, config: TrainConfig) -> None:
+    def __init__(
+        self, model: Module, config: TrainConfig, deadline: float = math.inf
+    ) -> None:
         self.model, self.config, self.result = model, config, FitResult()
+        self.deadline = deadline  # by `time.monotonic`; one epoch runs in any case
         self._keep()
 
     def record(self, epoch: Epoch) -> None:
@@ -120,7 +123,8 @@ class Progress:
     def is_finished(self) -> bool:
         history, window = self.result.history, self.config.early_stopping
         stalled = 0 < self.config.patience < len(history) - self.result.best_epoch
-        if stalled or len(history) >= self.config.epochs:
+        late = history and time.monotonic() > self.deadline
+        if stalled or late or len(history) >= self.config.epochs:
             return True
         if window == 0 or len(history) <= max(self.config.epochs // 2, 1):
             return False

@@ -197,6 +197,10 @@ class TaskWithLabels(Task):
         return self.objective.loss(out[hidden], self.y_train[order])
 
 
+def task_type(model: Module) -> type[Task]:
+    return TaskWithLabels if getattr(model, 'takes_labels', False) else Task
+
+
 def runs_library_code(model: Module) -> bool:
     """Whether the model is ours, and calling it runs no hook or method of a user's."""
     return isinstance(model, (Decoupled, GCN, Propagation)) and not any(
