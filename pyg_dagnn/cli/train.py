@@ -73,11 +73,12 @@ def run(args: Namespace) -> None:
     name, device = inputs.graph_name(args), inputs.device_of(args.device)
     if name != 'files':
         inputs.refuse(args, ('explain',), 'needs --edges')
-    if args.model not in (None, 'auto'):
-        settings.recipe(args, name)  # bad flags fail before a long read
+    # Bad flags fail before a long read, which alone shows whether there are features.
+    given, args.model = args.model, args.model or 'dagnn'
+    recipe = None if given == 'auto' else settings.recipe(args, name)
     graph, seeds = inputs.LabelledGraph(args), range(args.seed, args.seed + args.runs)
-    args.model = args.model or ('dagnn' if graph.schema.columns.features else 'auto')
-    if args.model == 'auto':
+    if recipe is None or not (given or graph.schema.columns.features):
+        args.model = 'auto'
         settings.refuse_all(args, 'does not go with --model auto')
         runs: Iterator[Run] = (
             compete(graph.split(s).to(device), graph.schema, s, args.budget)
@@ -86,7 +87,7 @@ def run(args: Namespace) -> None:
     else:
         inputs.refuse(args, ('budget',), 'needs --model auto')
         check_model(args.model, graph.schema)
-        runs = _train(settings.recipe(args, name), graph, seeds, device)
+        runs = _train(recipe, graph, seeds, device)
     best, scores = next(runs), []
     for each in chain([best], runs):
         best = max(best, each, key=lambda run: run.scores['val_score'])
@@ -103,8 +104,8 @@ def run(args: Namespace) -> None:
 
     rival = []
     if name in ('digits', 'files') and args.model not in ('mlp', 'auto'):
-        recipe = settings.baseline(args, name)
-        rival = [run.scores for run in _train(recipe, graph, seeds, device)]
+        baseline = settings.baseline(args, name)
+        rival = [run.scores for run in _train(baseline, graph, seeds, device)]
     part = 'test' if data.test_mask.any() else 'validation'
     held = data.test_mask if part == 'test' else data.val_mask
     report = {'dataset': name, 'split': graph.split_kind, 'scored_on': part}

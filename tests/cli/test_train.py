@@ -57,6 +57,7 @@ def test_the_papers_settings_and_figure(run, data_root):
         ('--label topic', 'needs --edges'),
         ('--nodes n.csv', 'needs --edges'),
         ('--edges e.csv --nodes n.csv', 'n.csv: No such file'),
+        ('--edges e.csv --nodes n.csv --lr 0', 'lr must lie in'),
         ('--save missing/model.pt', 'Cannot write missing/model.pt'),
         ('--plot run.doc', '.png'),
     ],
