@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_geometric.data import Data
 
 from pyg_dagnn.data import node_table
@@ -14,12 +13,11 @@ from pyg_dagnn.data.formats import Source
 from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.structure import read_structure
 from pyg_dagnn.data.table import Key, Table
-from pyg_dagnn.prediction import features
+from pyg_dagnn.prediction import features, target
 from pyg_dagnn.training.classifier import Classifier, Schema
 from pyg_dagnn.training.presets import MODELS
 
 TASKS = ('classify', 'regress')
-FEW = 20  # up to this many whole numbers are classes
 
 
 class Problem(NamedTuple):
@@ -68,7 +66,7 @@ def for_training(
         for name, mask in node_table.read_split(table, parts).items():
             data[name] = torch.from_numpy(mask & known)
     seen = known & ~data.test_mask.numpy() if 'test_mask' in data else known
-    if (task or _task(table, column, labels[seen])) == 'classify':
+    if (task or target.task_of(table, column, labels[seen])) == 'classify':
         _, schema.class_names, more = node_table.read_classes(table, column, labels)
         data.notes += more
         if table.frame.dtypes.iloc[column].kind in 'biuf':
@@ -77,14 +75,14 @@ def for_training(
             )
             schema.class_values = [values[name] for name in schema.class_names]
     else:
-        values = _numbers(table, column, labels)[seen]
+        values = target.amounts(table, column, labels)[seen]
         if len({*values}) < 2:
             table.fail('two different labels are needed.', None, column)
         schema.target = float(values.mean()), float(values.std())
-    data.y = _labels(table, column, labels, schema)
+    data.y = target.encode(table, column, labels, schema)
     problem = _with_features(data, table, id, schema.columns, schema)
     schema.width = data.num_features
-    if telling := _telling_columns(problem, seen):
+    if telling := target.telling_columns(data, schema, problem.origin, seen):
         data.notes.append(
             f'warning: {brief(telling)} alone gives the label away. If it will not be '
             f'known when you predict, leave it out with {option("ignore")}'
@@ -107,7 +105,7 @@ def for_prediction(
     if classifier.takes_labels and columns.answers:
         column, unlabelled = columns.answers[0], unlabelled or schema.unlabelled
         labels = node_table.read_labels(table, column, unlabelled)[0]
-        data.y = _labels(table, column, labels, schema)
+        data.y = target.encode(table, column, labels, schema)
         data.taken['label'] = table.names[column]
         new = sorted({*labels} - {'', *schema.class_names})
         if new and schema.target is None:
@@ -155,70 +153,3 @@ def _with_features(
 def _is_split(table: Table, column: Any) -> bool:
     found = {text.casefold() for text in table.text(column).to_pylist()}
     return found <= node_table.SPLITS.keys() and bool(found & {'train', 'training'})
-
-
-def _task(table: Table, column: int, labels: pd.Series) -> str:
-    """Classes, unless the labels are numbers that are too many to be codes."""
-    if labels.nunique() <= 2:
-        return 'classify'
-    values = table.floats(column)[labels.index]
-    distinct = np.unique(numbers := values[np.isfinite(values)])
-    if len(numbers) < 0.9 * len(values):
-        return 'classify'
-    whole = (distinct % 1 == 0).all()
-    if len(distinct) > max(len(numbers) / 2, 5) or len(distinct) > (
-        1000 if whole else FEW
-    ):
-        return 'regress'
-    counted = distinct[0] in (-1, 0, 1) and np.ptp(distinct) == len(distinct) - 1
-    if whole and (
-        len(distinct) <= FEW or counted and len(numbers) >= 10 * len(distinct)
-    ):
-        return 'classify'
-    table.fail(
-        f'its {len(distinct)} different numbers may be classes or amounts. Pass '
-        f'{option("task", "classify")} or {option("task", "regress")}.',
-        None,
-        column,
-    )
-
-
-def _numbers(table: Table, column: int, labels: pd.Series) -> np.ndarray:
-    values = np.where(labels == '', np.nan, table.floats(column))
-    for row in np.flatnonzero(~np.isfinite(values) & (labels != ''))[:1]:
-        advice = f'If it means none, pass {option("unlabelled", labels[row])}.'
-        table.fail(
-            f'{table.cell(row, column)!r} is not a number. {advice}', row, column
-        )
-    return values
-
-
-def _labels(
-    table: Table, column: int, labels: pd.Series, schema: Schema
-) -> torch.Tensor:
-    if schema.target is None:
-        return torch.tensor(
-            pd.Index(schema.class_names, object).get_indexer(labels)
-        ).long()
-    mean, spread = schema.target
-    return torch.tensor((_numbers(table, column, labels) - mean) / spread).float()
-
-
-def _telling_columns(problem: Problem, seen: np.ndarray) -> list[str]:
-    """Features from which a tree gets nearly every label of the other half right."""
-    y, X = (
-        problem.data.y.numpy()[seen][:10_000],
-        features.to_matrix(problem.data.x)[seen][:10_000].tocsc(),
-    )
-    regress = problem.schema.target is not None
-    rare = len(y) if regress else len(y) - np.bincount(y).max()
-    filled, names = np.bincount(problem.origin, X.getnnz(0)[: len(problem.origin)]), []
-    for feature in np.flatnonzero(filled >= 0.5 * rare) if rare >= 10 else ():
-        tree = (DecisionTreeRegressor if regress else DecisionTreeClassifier)(
-            random_state=0
-        )
-        x = X[:, problem.origin == feature].toarray()
-        miss = 1 - tree.fit(x[::2], y[::2]).score(x[1::2], y[1::2])
-        if miss < 0.02 * rare / len(y):
-            names.append(problem.schema.columns.feature_names[feature])
-    return names
