@@ -48,6 +48,14 @@ def without_zeros(texts: Texts) -> Texts:
     return pc.replace_substring_regex(texts, r'^(-?\d+)\.0+$', r'\1')
 
 
+def without_unit(texts: Texts, unit: str) -> Texts:
+    """`-$5` as `-5` and `12 %` as `12`. A cell that lacks the unit becomes blank."""
+    bare = pc.replace_substring_regex(
+        texts, rf'\pZ*\Q{unit}\E\pZ*', '', max_replacements=1
+    )
+    return pc.if_else(pc.equal(bare, texts), '', bare)
+
+
 def _decomposed(texts: Texts, form: str = 'NFD') -> Texts:
     ascii = pc.all(pc.string_is_ascii(texts)).as_py()
     return texts if ascii else pc.utf8_normalize(texts, form)

@@ -91,16 +91,17 @@ class Table:
         places = np.asarray(codes.indices).reshape(len(columns), -1)
         return places, cells.trimmed(codes.dictionary)
 
-    def floats(self, column: int) -> np.ndarray:
-        """float64, with NaN for a cell that is blank or not a number."""
+    def floats(self, column: int, unit: str = '') -> np.ndarray:
+        """float64, with NaN for a cell that is blank, no number or without `unit`."""
         series = self.frame.iloc[:, column]
-        if series.dtype.kind in 'biuf':
+        if series.dtype.kind in 'biuf' and not unit:
             return series.to_numpy(np.float64, na_value=np.nan)
         texts, usual = _raw(series), self.usual_decimal
-        if (self._mark or usual) == '.':
+        if (self._mark or usual) == '.' and not unit:
             with suppress(pa.ArrowInvalid):  # the common case, ten times as fast
                 return np.asarray(texts.cast(pa.float64()))
         (places,), texts = self.encoded([column])
+        texts = cells.without_unit(texts, unit) if unit else texts
         mark = self._mark or cells.shown_mark(texts, usual)
         values = cells.parse(texts, mark or usual)
         others = cells.parse(texts, OTHER_MARK[mark or usual])

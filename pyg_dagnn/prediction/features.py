@@ -1,6 +1,7 @@
 """A node table's columns as a model's features: numbers, dates, categories and text."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -106,6 +107,8 @@ def _encoder(table: Table, column: int) -> tuple[Encoder, np.ndarray]:
             encoder |= {'odd': sorted({*odd})} if len(odd) else {}
         elif given.str.casefold().isin([*TRUTH]).all():
             encoder = {'kind': 'booleans'}
+        elif unit := _unit(table, column, given):
+            encoder = {'kind': f'numbers in {unit}', 'unit': unit}
         elif format := _date_format(table, column, given):
             encoder = {'kind': 'dates', 'format': format}
         else:
@@ -150,7 +153,7 @@ def _values(table: Table, column: int, encoder: Encoder) -> np.ndarray:
     if encoder['kind'] == 'dates':
         values = _days(_texts(table, column), encoder['format'])
     else:
-        values = table.floats(column)
+        values = table.floats(column, encoder.get('unit', ''))
     if np.isfinite(values).all():
         return values
     texts = _texts(table, column)
@@ -163,6 +166,15 @@ def _values(table: Table, column: int, encoder: Encoder) -> np.ndarray:
         problem = f'the model knows this column as {encoder["kind"]}'
         table.fail(f'{problem}, but here is {table.cell(row, column)!r}.', row, column)
     return np.where(blank, np.nan, values)
+
+
+def _unit(table: Table, column: int, given: pd.Series) -> str | None:
+    """The currency or percent sign of a column whose every cell is a number with it."""
+    for sign in given.iloc[0]:
+        is_unit = sign == '%' or unicodedata.category(sign) == 'Sc'
+        if is_unit and np.isfinite(table.floats(column, sign)[given.index]).all():
+            return sign
+    return None
 
 
 def _date_format(table: Table, column: int, given: pd.Series) -> str | None:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
+from pyg_dagnn import NodePredictor
 from pyg_dagnn.prediction.problem import for_training
 
 
@@ -47,6 +48,26 @@ def test_codes_are_categories_and_a_stray_word_is_a_blank(tables):
         'numbers: size',
         'read as blank in size: big',
     ]
+
+
+@pytest.mark.parametrize('form', ['${:,.2f}', '{:.2f}%', '{:.2f}\xa0€', '£ {:+.2f}'])
+def test_a_sign_leaves_numbers_as_they_are(tables, tmp_path, form):
+    nodes, edges = tables
+    plain = nodes[['id', 'kind']].assign(price=(100 * nodes.age - 3000).round(2))
+    signed = plain.assign(price=plain.price.map(form.format, na_action='ignore'))
+    want = for_training(edges, plain, 'kind').data.x
+    signed.to_csv(tmp_path / 'nodes.csv', index=False)
+    for table in signed, tmp_path / 'nodes.csv':
+        assert torch.equal(for_training(edges, table, 'kind').data.x, want)
+
+
+def test_another_sign_or_none_is_refused_in_prediction(tables):
+    nodes, edges = tables
+    nodes = nodes[['id', 'kind']].assign(price=[f'${n % 50}' for n in range(240)])
+    predictor = NodePredictor('kind', model='sgc').fit(nodes, edges)
+    for price in '€5', '5', 5:
+        with pytest.raises(ValueError, match=r'knows this column as numbers in \$'):
+            predictor.predict(nodes.assign(price=price), edges)
 
 
 def test_wide_sparse_features_stay_sparse(tables):
