@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from pyg_dagnn import fit
 from pyg_dagnn.cli import train
 from pyg_dagnn.training.presets import MODELS
+from pyg_dagnn.training.step import Step
 
 
 def test_the_demo_beats_an_mlp(run):
@@ -70,11 +70,11 @@ def test_bad_flags_get_one_line(run, flags, message):
 def test_the_baseline_obeys_the_flags_and_saving_does_not_wait_for_it(run, monkeypatch):
     seen = []
 
-    def spy(model, data, config, **kwargs):
+    def spy(task, config):
         seen.append((config.epochs, config.early_stopping, Path('model.pt').exists()))
-        return fit(model, data, config, **kwargs)
+        return Step(task, config)
 
-    monkeypatch.setattr('pyg_dagnn.prediction.run.fit', spy)
+    monkeypatch.setattr('pyg_dagnn.prediction.run.Step', spy)
     report = run(
         'train --model gcn --epochs 3 --early-stopping 1 --save model.pt --json'
     )
