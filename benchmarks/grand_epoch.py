@@ -13,6 +13,7 @@ from benchmarks import baselines
 from benchmarks.harness import Row, Work, peak_mib, race
 from pyg_dagnn import GRAND
 from pyg_dagnn.data import load_dataset
+from pyg_dagnn.nn.batch_norm import folded
 from pyg_dagnn.training.consistency import disagreement
 from pyg_dagnn.training.presets import GRAND_PAPER, Recipe
 from pyg_dagnn.training.step import Step
@@ -26,11 +27,9 @@ def rival_logits(
     c, training = [1 / (model.K + 1)] * (model.K + 1), model.training
     keep = x.new_full((len(x), 1), 1 - model.drop_node)
     keep = keep.bernoulli() if training else keep
-    if tricks and not training and model.norm1 is None:
-        h = (
-            baselines.horner(matrix, keep * (x @ model.lin1.weight.t()), c)
-            + model.lin1.bias
-        )
+    if tricks and not training:
+        W, b = folded(model.norm1, model.lin1)
+        h = baselines.horner(matrix, keep * (x @ W.t()), c) + b
     else:
         parts = [baselines.horner(matrix, keep * part, c) for part in x.split(slab, 1)]
         h = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
