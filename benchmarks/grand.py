@@ -1,11 +1,13 @@
 """GRAND as published, a search beyond it on validation nodes, and one test.
 
-Every candidate gets a few seeds, and the best two get eight. The search never sees a
-test label, and the test uses seeds that the search did not.
+Every candidate gets two seeds, the best four get four, and the best two get eight. The
+search never sees a test label, and the test uses seeds that the search did not.
 """
 
 import json
 from functools import partial
+
+import numpy as np
 
 from benchmarks import runs
 from benchmarks.harness import Row, publish, read, resume
@@ -13,19 +15,53 @@ from pyg_dagnn.training.presets import GRAND_PAPER, Recipe
 
 PAPER = {'Cora': 85.4, 'CiteSeer': 75.4, 'PubMed': 82.7}
 PAPER_RUNS = {'Cora': 4, 'CiteSeer': 8, 'PubMed': 2}  # minutes each, but for CiteSeer
-HIDDEN, GATED = {'hops_on': 'hidden'}, {'hops_on': 'gated'}
+ROUNDS = {2: 4, 4: 2, 8: 1}  # seeds, and how many candidates go on
+TEST_SEEDS = range(2000, 2020)
+
+
+def each(base: Row, **values: list) -> list[Row]:
+    """`base` with one setting changed at a time."""
+    return [base | {key: value} for key in values for value in values[key]]
+
+
+HIDDEN, FOUR = {'hops_on': 'hidden'}, {'passes': 4}
+NOISY = HIDDEN | {'input_dropout': 0.7}
+STEADY = NOISY | {'node_dropout': 0.3}
+# Changes to the published settings. Later lines build on the best of earlier ones.
 CANDIDATES: dict[str, list[Row]] = {
     'Cora': [
-        HIDDEN,
-        GATED,
-        HIDDEN | {'temperature': 0.3},
-        HIDDEN | {'input_dropout': 0.2},
-        HIDDEN | {'input_dropout': 0.7},
+        {},
+        *each({}, hops_on=['hidden', 'gated']),
+        *each(HIDDEN, temperature=[0.3], input_dropout=[0.2, 0.7]),
+        *each(NOISY, hidden=[64], K=[5, 12], weight_decay=[2e-4, 1e-3]),
+        *each(NOISY, consistency=[1.5], temperature=[0.7], hops_on=['gated']),
+        *each(NOISY, node_dropout=[0.1, 0.3, 0.7], dropout=[0.2, 0.7]),
+        *each(STEADY, dropout=[0.2], input_dropout=[0.8], K=[6]),
+        STEADY | {'temperature': 0.7, 'consistency': 1.5},
     ],
-    'CiteSeer': [{}, GATED, {'K': 4}, {'passes': 4}, HIDDEN | {'input_dropout': 0.2}],
-    'PubMed': [{}, HIDDEN, HIDDEN | {'lr': 0.02}, GATED | {'lr': 0.02, 'K': 10}],
+    'CiteSeer': [
+        {},
+        *each({}, hops_on=['gated'], K=[4], passes=[4]),
+        HIDDEN | {'input_dropout': 0.2},
+        *each(FOUR, hidden=[64], K=[3, 4, 6], weight_decay=[2e-4, 1e-3]),
+        *each(FOUR, consistency=[1], temperature=[0.2]),
+        *each(FOUR, node_dropout=[0.3, 0.7], dropout=[0, 0.5]),
+        *each(FOUR | {'K': 4}, node_dropout=[0.3], hidden=[64]),
+        FOUR | {'node_dropout': 0.3, 'hidden': 64},
+        FOUR | {'consistency': 1, 'ramp': 200},
+        FOUR | {'temperature': 0.2, 'ramp': 200, 'node_dropout': 0.3},
+    ],
+    'PubMed': [
+        {},
+        *each({}, K=[8], temperature=[0.1, 0.05], input_dropout=[0.7], dropout=[0.5]),
+        {'temperature': 0.1, 'input_dropout': 0.7},
+        {'lr': 0.1, 'weight_decay': 2e-3},
+        HIDDEN,
+        HIDDEN | {'lr': 0.02},
+        HIDDEN | {'lr': 0.02, 'ramp': 100, 'weight_decay': 5e-3},
+        {'hops_on': 'gated', 'lr': 0.02, 'K': 10},
+    ],
 }
-HEAT_SEEDS, FINAL_SEEDS, TEST_SEEDS = range(2), range(8), range(1000, 1020)
 
 
 def run(name: str, device: str, testing: bool, changes: str, seed: int) -> Row:
@@ -47,16 +83,12 @@ def rows(
 
 
 def search(name: str, device: str) -> Row:
-    def ranked(candidates: list[Row], seeds: range) -> list[Row]:
-        done = rows('search', name, device, candidates, seeds)
-        return sorted(
-            candidates,
-            key=lambda c: (
-                -runs.mean((r for r in done if r['changes'] == json.dumps(c)), 'val')
-            ),
-        )
-
-    return ranked(ranked(CANDIDATES[name], HEAT_SEEDS)[:2], FINAL_SEEDS)[0]
+    left = CANDIDATES[name]
+    for seeds, places in ROUNDS.items():
+        done = rows('search', name, device, left, range(seeds))
+        scores = np.reshape([float(row['val']) for row in done], (-1, seeds)).mean(1)
+        left = [left[n] for n in np.argsort(-scores.round(6), kind='stable')[:places]]
+    return left[0]
 
 
 def summary(name: str) -> Row:

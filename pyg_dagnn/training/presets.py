@@ -106,8 +106,9 @@ GRAND_PAPER: dict[str, dict[str, Any]] = {
 }
 # Chosen on validation nodes by `python -m benchmarks grand`.
 _GRAND = GRAND_PAPER | {
-    'Cora': {'hops_on': 'hidden', 'input_dropout': 0.7},
-    'CiteSeer': GRAND_PAPER['CiteSeer'] | {'K': 4},
+    'Cora': {'hops_on': 'hidden', 'input_dropout': 0.7, 'node_dropout': 0.1},
+    'CiteSeer': GRAND_PAPER['CiteSeer'] | {'passes': 4, 'node_dropout': 0.3},
+    'PubMed': GRAND_PAPER['PubMed'] | {'temperature': 0.1, 'input_dropout': 0.7},
 }
 MODELS = {
     'dagnn': Model(
