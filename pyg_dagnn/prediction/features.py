@@ -95,6 +95,16 @@ def to_matrix(x: Tensor) -> Any:
     return scipy.sparse.csr_matrix((x.values().numpy(), x.indices().numpy()), x.shape)
 
 
+def unit_of(texts: pd.Series) -> str:
+    """The currency or percent sign that most of the texts have, if there is one."""
+    texts = texts[texts != '']
+    for sign in sorted({*''.join(texts)}):
+        is_unit = sign == '%' or unicodedata.category(sign) == 'Sc'
+        if is_unit and texts.str.contains(sign, regex=False).mean() > 0.5:
+            return sign
+    return ''
+
+
 def _encoder(table: Table, column: int) -> tuple[Encoder, np.ndarray]:
     """The column's encoder, and its values if they are of one dimension."""
     values = table.floats(column)
@@ -102,13 +112,14 @@ def _encoder(table: Table, column: int) -> tuple[Encoder, np.ndarray]:
     if not np.isfinite(values).all() or any(map(_is_code, table.sample(column))):
         texts = _texts(table, column)
         given = texts[~texts.isin(BLANKS)]
+        if unit := unit_of(given):
+            values = table.floats(column, unit)
+            encoder = {'kind': f'numbers in {unit}', 'unit': unit}
         odd = given[~np.isfinite(values[given.index])]
         if len(odd) <= len(given) / 20 and not any(map(_is_code, given)):
             encoder |= {'odd': sorted({*odd})} if len(odd) else {}
         elif given.str.casefold().isin([*TRUTH]).all():
             encoder = {'kind': 'booleans'}
-        elif unit := _unit(table, column, given):
-            encoder = {'kind': f'numbers in {unit}', 'unit': unit}
         elif format := _date_format(table, column, given):
             encoder = {'kind': 'dates', 'format': format}
         else:
@@ -166,15 +177,6 @@ def _values(table: Table, column: int, encoder: Encoder) -> np.ndarray:
         problem = f'the model knows this column as {encoder["kind"]}'
         table.fail(f'{problem}, but here is {table.cell(row, column)!r}.', row, column)
     return np.where(blank, np.nan, values)
-
-
-def _unit(table: Table, column: int, given: pd.Series) -> str | None:
-    """The currency or percent sign of a column whose every cell is a number with it."""
-    for sign in given.iloc[0]:
-        is_unit = sign == '%' or unicodedata.category(sign) == 'Sc'
-        if is_unit and np.isfinite(table.floats(column, sign)[given.index]).all():
-            return sign
-    return None
 
 
 def _date_format(table: Table, column: int, given: pd.Series) -> str | None:

@@ -75,7 +75,8 @@ def for_training(
             )
             schema.class_values = [values[name] for name in schema.class_names]
     else:
-        values = target.amounts(table, column, labels)[seen]
+        schema.unit = features.unit_of(labels[seen])
+        values = target.amounts(table, column, labels, schema.unit)[seen]
         if len({*values}) < 2:
             table.fail('two different labels are needed.', None, column)
         schema.target = float(values.mean()), float(values.std())

@@ -18,7 +18,7 @@ def task_of(table: Table, column: int, labels: pd.Series) -> str:
     """Classes, unless the labels are numbers that are too many to be codes."""
     if labels.nunique() <= 2:
         return 'classify'
-    values = table.floats(column)[labels.index]
+    values = table.floats(column, features.unit_of(labels))[labels.index]
     distinct = np.unique(numbers := values[np.isfinite(values)])
     if len(numbers) < 0.9 * len(values):
         return 'classify'
@@ -40,12 +40,13 @@ def task_of(table: Table, column: int, labels: pd.Series) -> str:
     )
 
 
-def amounts(table: Table, column: int, labels: pd.Series) -> np.ndarray:
-    values = np.where(labels == '', np.nan, table.floats(column))
+def amounts(table: Table, column: int, labels: pd.Series, unit: str) -> np.ndarray:
+    values = np.where(labels == '', np.nan, table.floats(column, unit))
     for row in np.flatnonzero(~np.isfinite(values) & (labels != ''))[:1]:
         advice = f'If it means none, pass {option("unlabelled", labels[row])}.'
+        wanted = f'a number in {unit}' if unit else 'a number'
         table.fail(
-            f'{table.cell(row, column)!r} is not a number. {advice}', row, column
+            f'{table.cell(row, column)!r} is not {wanted}. {advice}', row, column
         )
     return values
 
@@ -58,7 +59,8 @@ def encode(
             pd.Index(schema.class_names, object).get_indexer(labels)
         ).long()
     mean, spread = schema.target
-    return torch.tensor((amounts(table, column, labels) - mean) / spread).float()
+    values = amounts(table, column, labels, schema.unit)
+    return torch.tensor((values - mean) / spread).float()
 
 
 def telling_columns(

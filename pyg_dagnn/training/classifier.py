@@ -42,6 +42,7 @@ class Schema:
     threshold: float = 0.5
     unlabelled: Any = None  # the labels that mean none, if not the usual ones
     width: int | None = None  # of the encoded features
+    unit: str = ''  # a numeric label's currency or percent sign
 
     @classmethod
     def of(cls, data: Data) -> 'Schema':

@@ -70,6 +70,30 @@ def test_another_sign_or_none_is_refused_in_prediction(tables):
             predictor.predict(nodes.assign(price=price), edges)
 
 
+def test_a_stray_among_prices_is_a_blank(tables):
+    nodes, edges = tables
+    nodes, prices = nodes[['id', 'kind']], [*range(2, 240)]
+    want = for_training(edges, nodes.assign(p=[None, None, *prices]), 'kind').data
+    nodes = nodes.assign(p=['free', '€5', *(f'${p}' for p in prices)])
+    got = for_training(edges, nodes, 'kind').data
+    assert torch.equal(got.x, want.x)
+    assert got.notes[-2:] == ['numbers in $: p', 'read as blank in p: free, €5']
+
+
+@pytest.mark.parametrize('form', ['${:,.2f}', '{:.2f} %'])
+def test_a_label_with_a_sign_is_an_amount(tables, tmp_path, form):
+    nodes, edges = tables
+    plain = nodes[['id', 'city']].assign(price=(100 * nodes.age - 3000).round(2))
+    signed = plain.assign(price=plain.price.map(form.format, na_action='ignore'))
+    predictor, values = NodePredictor('price', model='labelprop'), []
+    for table in plain, signed:
+        predictor.fit(table, edges).save(tmp_path / 'model.pt')
+        values.append(NodePredictor.load(tmp_path / 'model.pt').predict(table, edges))
+    pd.testing.assert_frame_equal(*values)
+    with pytest.raises(ValueError, match=r'is not a number in [$%]'):
+        predictor.predict(plain, edges)
+
+
 def test_wide_sparse_features_stay_sparse(tables):
     nodes, edges = tables
     words = pd.DataFrame(np.eye(240, dtype=int)[:, :150], nodes.index).add_prefix('w')
