@@ -1,6 +1,9 @@
 """`fit` beside autocast, autograd and models that it did not expect."""
 
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -8,7 +11,7 @@ from torch.testing import assert_close
 from pyg_dagnn import DAGNN, GCN, GCNConv, TrainConfig, fit
 from pyg_dagnn.data import load_dataset
 from pyg_dagnn.training.classifier import Classifier, Schema
-from pyg_dagnn.training.presets import Recipe, preset
+from pyg_dagnn.training.presets import GRAND_PAPER, Recipe, preset
 from tests.oracle import communities
 
 SHORT = TrainConfig(epochs=3)
@@ -156,3 +159,11 @@ def test_a_model_is_shown_training_labels_alone_and_scored_on_the_others():
     model.register_forward_hook(watch, with_kwargs=True)
     fit(model, data, TrainConfig(epochs=20, early_stopping=0))
     assert len(seen) == 20 and all(mask.equal(data.train_mask) for mask in seen)
+
+
+@pytest.mark.parametrize('name', ['Cora', 'CiteSeer', 'PubMed'])
+def test_grand_has_the_settings_that_were_tested(name, pytestconfig):
+    path = pytestconfig.rootpath / 'benchmarks' / 'results' / f'grand-test-{name}.csv'
+    (changes,) = pd.read_csv(path).changes.unique()
+    settings = GRAND_PAPER['any'] | GRAND_PAPER[name] | json.loads(changes)
+    assert preset(name, 'grand') == Recipe('grand').but(**settings)
