@@ -14,9 +14,8 @@ from benchmarks.harness import Row, publish, read, resume
 from pyg_dagnn.training.presets import GRAND_PAPER, Recipe
 
 PAPER = {'Cora': 85.4, 'CiteSeer': 75.4, 'PubMed': 82.7}
-PAPER_RUNS = {'Cora': 4, 'CiteSeer': 8, 'PubMed': 2}  # minutes each, but for CiteSeer
 ROUNDS = {2: 4, 4: 2, 8: 1}  # seeds, and how many candidates go on
-TEST_SEEDS = range(2000, 2020)
+PAPER_SEEDS, TEST_SEEDS = range(10), range(2000, 2020)
 
 
 def each(base: Row, **values: list) -> list[Row]:
@@ -107,7 +106,7 @@ def main(arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
     for name in args.datasets:
         if 'paper' in args.stages:
-            rows('paper', name, args.device, [{}], range(PAPER_RUNS[name]))
+            rows('paper', name, args.device, [{}], PAPER_SEEDS)
         if {'search', 'test'} & {*args.stages}:
             print(name, best := search(name, args.device), flush=True)
         if 'test' in args.stages:
