@@ -3,6 +3,7 @@
 import os
 import pickle
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,7 @@ def _home() -> str:
 
 def _from_pyg(name: str, root: Path) -> Data:
     from aiohttp import ClientError
+    from filelock import FileLock
 
     kind, folder = LARGER.get(name, Planetoid), 'gnn-benchmark'
     files = f'{"amazon_electronics" if kind is Amazon else "ms_academic"}_'
@@ -77,7 +79,13 @@ def _from_pyg(name: str, root: Path) -> Data:
     raw = root / name / 'raw'
     advice = f'Put {files} from {kind.url} in {raw}'
     try:
-        return kind(str(root), name, transform=NormalizeFeatures())[0]
+        # PyG writes its files in place on first use. So processes that start together
+        # take turns, and a copy that an interruption cut short is made again.
+        raw.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(raw.parent / '.lock', mode=0o666)  # users may share the folder
+        with lock if os.access(raw.parent, os.W_OK) else nullcontext():
+            whole = zipfile.is_zipfile(raw.parent / 'processed' / 'data.pt')
+            return NormalizeFeatures()(kind(str(root), name, force_reload=not whole)[0])
     except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError, ValueError) as error:
         raise ValueError(f'A file of {name} is damaged. {advice}') from error
     except (OSError, ClientError) as error:

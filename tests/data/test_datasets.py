@@ -1,4 +1,9 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from torch_geometric.data import Data
 from torch_geometric.datasets import Amazon, Coauthor, Planetoid
@@ -32,6 +37,40 @@ def test_a_refused_download_says_which_files_go_where(
     assert len(lines) <= 2
     assert files in lines[-1]
     assert str(tmp_path / name / 'raw') in lines[-1]
+
+
+@pytest.fixture
+def root(tmp_path):
+    """A folder with a small graph in the place of CS."""
+    A = scipy.sparse.eye(120, k=1, format='csr')
+    fields = 'data', 'indices', 'indptr', 'shape'
+    arrays = {f'{m}_{f}': getattr(A, f) for m in ('adj', 'attr') for f in fields}
+    (raw := tmp_path / 'CS' / 'raw').mkdir(parents=True)
+    np.savez(raw / 'ms_academic_cs.npz', labels=np.arange(120) % 2, **arrays)
+    return tmp_path
+
+
+@pytest.mark.parametrize('share', [0, 0.5])
+def test_an_interrupted_first_load_is_made_good(root, share):
+    expected = load_dataset('CS', root).to_dict()
+    path = root / 'CS' / 'processed' / 'data.pt'
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    torch.testing.assert_close(load_dataset('CS', root).to_dict(), expected)
+
+
+def test_first_loads_that_start_together_write_once(root, monkeypatch):
+    process, calls = Coauthor.process, []
+
+    def slowly(self):
+        calls.append(self)
+        time.sleep(0.2)
+        process(self)
+
+    monkeypatch.setattr(Coauthor, 'process', slowly)
+    with ThreadPoolExecutor(3) as pool:
+        graphs = list(pool.map(load_dataset, ['CS'] * 3, [root] * 3))
+    assert [data.num_edges for data in graphs] == [238] * 3
+    assert len(calls) == 1
 
 
 def test_cora(data_root):
