@@ -1,4 +1,4 @@
-"""Programs and files from commit d00bef8, which wrote everything in released/."""
+"""Programs and files of releases. Commit d00bef8 wrote released/, and 5e745e0 *-v2."""
 
 from pathlib import Path
 
@@ -20,6 +20,12 @@ def test_pickled_modules(script):
     saved = torch.load(RELEASED / 'modules.pt', weights_only=False)
     for module, want in zip(saved['modules'], saved['outputs'], strict=True):
         module = torch.jit.script(module) if script else module
+        assert_close(module(*saved['inputs']), want)
+
+
+def test_every_module_pickled_by_the_second_release():
+    saved = torch.load(RELEASED / 'modules-v2.pt', weights_only=False)
+    for module, want in zip(saved['modules'], saved['outputs'], strict=True):
         assert_close(module(*saved['inputs']), want)
 
 
