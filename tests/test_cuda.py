@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_dagnn import DAGNN, GCN, TrainConfig, fit
-from pyg_dagnn.nn import routing
+from pyg_dagnn.dispatch import routing
 from pyg_dagnn.training import step
 from tests.oracle import (
     FORMS,

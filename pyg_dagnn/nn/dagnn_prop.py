@@ -5,9 +5,9 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.nn.operator import hop_count
+from pyg_dagnn.dispatch.operator import hop_count
+from pyg_dagnn.dispatch.routing import unfusable_gate
 from pyg_dagnn.nn.propagation import Propagation
-from pyg_dagnn.nn.routing import unfusable_gate
 
 
 class DAGNNProp(Propagation):

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import one_hot
 
+from pyg_dagnn.dispatch.operator import hop_count
 from pyg_dagnn.graph import Graph, read_adjacency
-from pyg_dagnn.nn.operator import hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
 

@@ -1,18 +1,17 @@
 from typing import Any, Optional
 
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.graph import Graph, read_adjacency
-from pyg_dagnn.nn import cache, routing
-from pyg_dagnn.nn.features import check_features
-from pyg_dagnn.nn.operator import Operator, Part, operator_for
-from pyg_dagnn.nn.scripting import Scriptable
+from pyg_dagnn.dispatch import cache, routing
+from pyg_dagnn.dispatch.features import check_features
+from pyg_dagnn.dispatch.modules import overrides
+from pyg_dagnn.dispatch.operator import Operator, Part, operator_for
+from pyg_dagnn.dispatch.scripting import Scriptable
 from pyg_dagnn.ops import sparse_product
 
 
-class Propagation(Scriptable, MessagePassing):
+class Propagation(Scriptable):
     r"""The parent of every layer: hops over the normalised adjacency.
 
     .. math::
@@ -31,10 +30,6 @@ class Propagation(Scriptable, MessagePassing):
         normalize: Scale by the degrees. If false, the weights are used as given.
         **kwargs: Arguments of :class:`~torch_geometric.nn.conv.MessagePassing`.
     """
-
-    _caches: tuple[str, ...] = ('_cached_edge_index', '_cached_adj_t')  # PyG's names
-    _one_hop = False
-    _promotes = False  # whether wider edge weights widen the result, as in PyG
 
     def __init__(
         self,
@@ -107,21 +102,15 @@ class Propagation(Scriptable, MessagePassing):
     def route(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> routing.Route:
-        """The route that a call with these arguments would take, and why."""
+        """The route that a call with these arguments would take, and why.
+
+        That a `forward` of your own calls `propagate` is known from its first call on.
+        """
         return routing.route_of_call(self, x, edge_index, edge_weight)
 
-    def _between_hops(self) -> Optional[str]:
-        """What keeps this layer's hops from being one operator, if anything."""
-        return None
-
     def _overrides(self, step: str) -> bool:
-        inherited = getattr(type(self), step) is getattr(Propagation, step)
-        return not inherited or step in self.__dict__
+        return overrides(self, Propagation, step)
 
-    def _read(self, edge_index: Adj, edge_weight: OptTensor, num_nodes: int) -> Graph:
-        how = (self.flow, self.normalize, self.add_self_loops, self.improved)
-        return read_adjacency(edge_index, edge_weight, num_nodes, *how)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A saved layer holds no internal classes, so later releases can open it.
-        return super().__getstate__() | dict.fromkeys(self._caches)
+    def _collect(self, *args: object) -> dict[str, object]:
+        routing.note_propagate(self)
+        return super()._collect(*args)

@@ -1,6 +1,7 @@
 """The layers under torch's transforms and compilers."""
 
 import io
+import pickle
 
 import pytest
 import torch
@@ -198,6 +199,19 @@ def test_script(cls, form, normalize, x):
     assert_same(scripted(x, *adj), want, [x])
     assert layer.route(x, *adj) == route
     assert_close(layer(x, *adj), want)
+
+
+def test_scripting_changes_no_class_and_is_not_saved(x):
+    layer = build(GCNConv)
+    classes = [dict(vars(cls)) for cls in GCNConv.__mro__[:4]]
+    torch.jit.script(layer)
+    now = [dict(vars(cls)) for cls in GCNConv.__mro__[:4]]
+    for before, after in zip(classes, now):
+        assert before.items() <= after.items()
+        assert after.keys() - before.keys() <= {'__annotations__'}
+    copy = pickle.loads(pickle.dumps(layer))
+    assert vars(copy).keys() == vars(build(GCNConv)).keys()
+    assert_close(copy(x, INDEX), layer(x, INDEX))
 
 
 def test_a_scripted_layer_freezes(x):

@@ -1,20 +1,20 @@
 """What `cached=True` keeps between calls, and when it may be used."""
 
-from typing import Any
-
 from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
 
+from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.graph import Graph
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, form_of, weight_of
 from pyg_dagnn.graph.tracing import is_recording, warn
 from pyg_dagnn.ops.backend import needs_plain_torch
 
 
-def graph(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Graph:
+def graph(layer: HopLayer, x: Tensor, adj: Adj, edge_weight: OptTensor) -> Graph:
     """The cached graph if it may be used, or else a new one."""
     slot = '_cached_adj_t' if form_of(adj) == SPARSE_TENSOR else '_cached_edge_index'
     weight, num_nodes = weight_of(adj, edge_weight), x.shape[layer.node_dim]
-    if (found := recall(layer, slot, x, weight)) is not None:
+    if isinstance(found := recall(layer, slot, x, weight), Graph):
         check_nodes(found.given.num_sources, num_nodes)
         return found
     found = layer._read(adj, edge_weight, num_nodes)
@@ -24,7 +24,9 @@ def graph(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Graph:
     return found
 
 
-def recall(layer: Any, slot: str, x: Tensor, weight: Any) -> Any:
+def recall(
+    layer: HopLayer, slot: str, x: Tensor, weight: OptTensor
+) -> Graph | Tensor | None:
     if getattr(weight, 'requires_grad', False):
         setattr(layer, slot, None)  # out of date after the next step
     if is_recording():
@@ -38,7 +40,7 @@ def recall(layer: Any, slot: str, x: Tensor, weight: Any) -> Any:
     return None if transformed or not layer.normalize else getattr(layer, slot)
 
 
-def may_keep(layer: Any, x: Tensor, weight: Any) -> bool:
+def may_keep(layer: HopLayer, x: Tensor, weight: OptTensor) -> bool:
     return (layer.cached and layer.normalize) and not (
         getattr(weight, 'requires_grad', False)
         or needs_plain_torch(x)
@@ -54,6 +56,6 @@ def check_nodes(cached: int, given: int) -> None:
         )
 
 
-def clear(layer: Any) -> None:
+def clear(layer: HopLayer) -> None:
     for slot in layer._caches:
         setattr(layer, slot, None)

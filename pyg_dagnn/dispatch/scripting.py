@@ -1,11 +1,13 @@
 """TorchScript's own path: PyG's normalisation, and each layer as a plain loop.
 
-TorchScript cannot compile an operator that calls back into its layer, so a class
-gets its loop from here when it is first scripted. Eager calls keep the equation.
+TorchScript cannot compile an operator that calls back into its layer, so a layer that
+is scripted gets its loop from here. Its class stays as it is, and eager calls keep
+the equation.
 """
 
 import inspect
-from typing import Any, NamedTuple
+from types import MethodType
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, jit
@@ -13,7 +15,8 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 
-from pyg_dagnn.nn.routing import calls
+from pyg_dagnn.dispatch.layer import HopLayer
+from pyg_dagnn.dispatch.modules import own_methods
 
 
 class Normalized(NamedTuple):
@@ -21,7 +24,7 @@ class Normalized(NamedTuple):
     weight: OptTensor
 
 
-class Scriptable:
+class Scriptable(HopLayer):
     """Keeps PyG's generated `propagate` for TorchScript alone.
 
     PyG writes one onto a class when it is first built. That freezes the first
@@ -61,47 +64,63 @@ class Scriptable:
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         pass
 
-    def __prepare_scriptable__(self) -> Any:
+    def __prepare_scriptable__(self) -> 'Scriptable':
         cls = type(self)
-        if {'_scripted_propagate', '_jinja_propagate'} & vars(cls).keys():
+        if '_jinja_propagate' in vars(cls):
             return self
-        owner = next(base for base in cls.__mro__ if 'forward' in vars(base))
-        ours = owner.__module__.startswith('pyg_dagnn.')
-        if calls(self, 'prepare') or (
-            ours
-            and (
-                owner.__module__ not in LOOPS
-                or cls.propagate is not MessagePassing.propagate
-            )
-        ):
+        home = cls.forward.__module__
+        ours = home.startswith('pyg_dagnn.')
+        prepares = any(
+            'self.prepare(' in inspect.getsource(method)
+            for method in own_methods(self).values()
+        )
+        has_loop = home in LOOPS and cls.propagate is MessagePassing.propagate
+        if prepares or (ours and not has_loop):
             raise NotImplementedError(
                 f"TorchScript cannot compile {cls.__name__}'s own forward or "
                 'propagate. Use torch.export or torch.jit.trace.'
             )
-        fuse, self.fuse = self.fuse, True  # other instances may want the fused branch
-        try:
-            MessagePassing._set_jittable_templates(self, raise_on_error=True)
-        finally:
-            self.fuse = fuse
         if not ours:  # the user's forward calls `propagate` by name: leave it to PyG
-            cls.__overloads__, cls._scripted_propagate = {}, None
+            _generate_propagate(self)
             return self
-        cls._scripted_propagate = jit.export(cls.propagate)
-        cls.__overloads__ = {'propagate': ['_scripted_propagate']}
-        del cls.propagate, cls._orig_propagate, cls._jinja_propagate
-        if '_equation' not in vars(owner):
-            indexed = 'index' in inspect.signature(owner.forward).parameters
-            owner._equation = owner.forward
-            owner.forward = indexed_forward if indexed else forward
-            owner._loop = LOOPS[owner.__module__]
-            # TorchScript compiles a method under its function's name.
-            owner.forward.__name__, owner._loop.__name__ = 'forward', '_loop'
+        # PyG writes on the class, so it gets one that no layer has.
+        subclass = type(cls.__name__, (cls,), {'__module__': cls.__module__})
+        scratch: Scriptable = object.__new__(subclass)
+        scratch.__dict__.update(self.__dict__)
+        _generate_propagate(scratch)
+        indexed = 'index' in inspect.signature(cls.forward).parameters
+        methods = {
+            'forward': indexed_forward if indexed else forward,
+            '_loop': jit.export(LOOPS[home]),
+            '_scripted_propagate': jit.export(subclass.propagate),
+            'collect': jit.export(subclass.collect),
+        }
+        for name, function in methods.items():
+            function.__name__ = name  # TorchScript compiles it under that
+            self.__dict__[name] = MethodType(function, self)
+        self.__dict__['__overloads__'] = {'propagate': ['_scripted_propagate']}
         return self
+
+    def __getstate__(self) -> dict[str, object]:
+        state = super().__getstate__()
+        if '_loop' in state:
+            for name in 'forward', '_loop', '_scripted_propagate', 'collect':
+                del state[name]
+        state.pop('__overloads__', None)
+        return state
+
+
+def _generate_propagate(layer: Scriptable) -> None:
+    fuse, layer.fuse = layer.fuse, True  # other instances may want the fused branch
+    try:
+        MessagePassing._set_jittable_templates(layer, raise_on_error=True)
+    finally:
+        layer.fuse = fuse
 
 
 def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
     if not jit.is_scripting():
-        return self._equation(x, edge_index, edge_weight)
+        return type(self).forward(self, x, edge_index, edge_weight)
     return self._loop(x, self._adjacency(x, edge_index, edge_weight))
 
 
@@ -113,7 +132,7 @@ def indexed_forward(
     index: OptTensor = None,
 ) -> Tensor:
     if not jit.is_scripting():
-        return self._equation(x, edge_index, edge_weight, index)
+        return type(self).forward(self, x, edge_index, edge_weight, index)
     out, dim = self._loop(x, self._adjacency(x, edge_index, edge_weight)), self.node_dim
     return out if index is None else out.movedim(dim, 0)[index].movedim(0, dim)
 

@@ -1,28 +1,27 @@
 """(Â X) W = Â (X W), so a linear layer that narrows X is cheaper ahead of the hops."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
+from pyg_dagnn.dispatch import cache
+from pyg_dagnn.dispatch.features import check_features, check_input, dense
+from pyg_dagnn.dispatch.layer import HopLayer
+from pyg_dagnn.dispatch.modules import LinearLayer, is_plain_linear
+from pyg_dagnn.dispatch.operator import Operator, Part
 from pyg_dagnn.graph.edges import weight_of
-from pyg_dagnn.nn import cache
-from pyg_dagnn.nn.features import check_features, check_input, dense
-from pyg_dagnn.nn.operator import Operator, Part
-from pyg_dagnn.nn.routing import is_plain_linear
 from pyg_dagnn.ops.constant import nonzeros
 
 
-def may_go_first(lin: Any, A: Operator, x: Tensor) -> bool:
+def may_go_first(lin: LinearLayer, A: Operator, x: Tensor) -> bool:
     """Whether that is cheaper, and neither a hook nor autocast's types could tell."""
     check_input(x, lin)
     unseen = A.is_linear and not torch.is_autocast_enabled(x.device.type)
     return unseen and is_plain_linear(lin) and lin.weight.size(0) < lin.weight.size(1)
 
 
-def project(x: Tensor, lins: list[Any]) -> list[Tensor]:
+def project(x: Tensor, lins: list[LinearLayer]) -> list[Tensor]:
     """x W for each layer, without its bias, from one pass over x."""
     weights = [lin.weight for lin in lins]
     if len(weights) > 1:
@@ -31,15 +30,15 @@ def project(x: Tensor, lins: list[Any]) -> list[Tensor]:
 
 
 def linear_of_series(
-    layer: Any, c: list[float], x: Tensor, edge_index: Adj, edge_weight: OptTensor
+    layer: HopLayer, c: list[float], x: Tensor, edge_index: Adj, edge_weight: OptTensor
 ) -> Tensor:
     """`layer.lin(A.series(x, c))`. As in PyG, a cached layer keeps the series."""
     check_features(x, layer.node_dim, type(layer).__name__)
     lin, slot = layer.lin, layer._caches[-1]
     whole = not isinstance(edge_index, Part)
     weight = weight_of(edge_index, edge_weight) if whole else edge_weight
-    if (kept := cache.recall(layer, slot, x, weight)) is not None:
-        cache.check_nodes(kept.size(layer.node_dim), x.size(layer.node_dim))
+    if isinstance(kept := cache.recall(layer, slot, x, weight), Tensor):
+        cache.check_nodes(kept.shape[layer.node_dim], x.shape[layer.node_dim])
         if (kept.dtype, kept.device) == (x.dtype, x.device):
             return lin(kept)
 

@@ -1,16 +1,14 @@
 """Node features, dense or sparse, on their way into a layer."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.nn.routing import is_plain_linear
+from pyg_dagnn.dispatch.modules import LinearLayer, is_plain_linear
 from pyg_dagnn.ops.constant import nonzeros
 
 
-def check_features(x: Any, node_dim: int, layer: str) -> None:
+def check_features(x: Tensor, node_dim: int, layer: str) -> None:
     if isinstance(x, (tuple, list)):
         raise ValueError(
             f"'{layer}' received a tuple of node features, but normalises by the "
@@ -37,7 +35,7 @@ def check_features(x: Any, node_dim: int, layer: str) -> None:
         )
 
 
-def check_input(x: Tensor, lin: Any, any_type: bool = False) -> None:
+def check_input(x: Tensor, lin: LinearLayer, any_type: bool = False) -> None:
     """Whether x fits a linear layer. A lazy or a custom one speaks for itself."""
     if is_plain_linear(lin):
         check_weight(x, lin.weight, any_type)
@@ -62,7 +60,7 @@ def dense(x: Tensor) -> Tensor:
     return x if x.layout == torch.strided else x.to_dense()
 
 
-def linear(x: Tensor, lin: Any, dropout: float = 0.0) -> Tensor:
+def linear(x: Tensor, lin: LinearLayer, dropout: float = 0.0) -> Tensor:
     """`lin(dropout(x))`, visiting only the non-zeros of a sparse x."""
     check_input(x, lin)
     if is_plain_linear(lin) and (matrix := nonzeros(x, lin.weight)):
@@ -72,7 +70,7 @@ def linear(x: Tensor, lin: Any, dropout: float = 0.0) -> Tensor:
     return lin(ops.dropout(x, dropout) if dropout else x)
 
 
-def mlp(x: Tensor, lin1: Any, lin2: Any, dropout: float) -> Tensor:
+def mlp(x: Tensor, lin1: LinearLayer, lin2: LinearLayer, dropout: float) -> Tensor:
     """Dropout, `lin1`, ReLU, dropout, `lin2`: one operator if x is sparse."""
     plain = all(is_plain_linear(lin) and lin.bias is not None for lin in (lin1, lin2))
     if plain and (matrix := nonzeros(x, lin1.weight)):

@@ -1,36 +1,38 @@
 """The normalised adjacency Â as an operator, which is what `prepare` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import OptTensor
+from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.graph import CSR, Graph
+from pyg_dagnn.dispatch import routing
+from pyg_dagnn.dispatch.features import check_input, dense
+from pyg_dagnn.dispatch.layer import HopLayer
+from pyg_dagnn.dispatch.modules import LinearLayer
+from pyg_dagnn.graph import CSR, Edges, Graph
 from pyg_dagnn.graph.edges import EDGE_INDEX, needs_gradient, to_sparse
 from pyg_dagnn.graph.near import select
-from pyg_dagnn.nn import routing
-from pyg_dagnn.nn.features import check_input, dense
 from pyg_dagnn.ops.hops import as_channels
 
-Coefficients = Sequence[Any] | Tensor
+Coefficients = Sequence[float | Tensor] | Tensor
+Arguments = tuple[Adj, Mapping[str, object]]  # of `propagate`
 
 
 @dataclass
 class Operator:
     """Hops through the layer's `propagate`. These loops define the results."""
 
-    layer: Any
+    layer: HopLayer
     graph: Graph
     dtype: torch.dtype
-    like: Any  # the caller's sparse adjacency, if `propagate` is to get that form
+    like: Adj | None  # the caller's sparse adjacency, if `propagate` is to get its form
     is_linear: bool = False  # whether a hop is known to be Â x, and nobody watches
-    _arguments: Any = None
+    _arguments: Arguments | None = None
 
     def __call__(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
         """Â x, plus a bias or other rows if given."""
@@ -62,7 +64,7 @@ class Operator:
     def gated(
         self,
         x: Tensor,
-        proj: Any,
+        proj: LinearLayer,
         K: int,
         recompute: bool = False,
         index: OptTensor = None,
@@ -91,7 +93,7 @@ class Operator:
     def _plus(self, out: Tensor, gate: Tensor, hop: Tensor) -> Tensor:
         return out + gate * hop
 
-    def _collect(self, edges: Any) -> tuple[Any, dict[str, Any]]:
+    def _collect(self, edges: Edges) -> Arguments:
         if self.like is not None:
             return to_sparse(edges, self.like), {'edge_weight': None}
         ends = [edges.source, edges.target]
@@ -123,7 +125,7 @@ class Kernels(Operator):
     def gated(
         self,
         x: Tensor,
-        proj: Any,
+        proj: LinearLayer,
         K: int,
         recompute: bool = False,
         index: OptTensor = None,
@@ -154,15 +156,16 @@ class Kernels(Operator):
 class Part:
     """An `edge_index` that is one part of a larger graph, and has its own hop."""
 
-    def prepare(self, layer: Any, x: Tensor, edge_weight: Any) -> Operator:
+    def prepare(self, layer: HopLayer, x: Tensor, edge_weight: OptTensor) -> Operator:
         raise NotImplementedError
 
 
 def operator_for(
-    layer: Any, graph: Graph, x: Tensor, adj: Any, weight: Any
+    layer: HopLayer, graph: Graph, x: Tensor, adj: Adj, weight: OptTensor
 ) -> Operator:
     """The fastest operator on `graph` that hides nothing from the layer's user."""
     route = routing.route_of_hop(layer, x, adj, weight)
+    routing.note_prepare(layer, route)
     dtype, given = x.dtype, graph.given
     if layer._promotes and given.form == EDGE_INDEX and given.weight is not None:
         dtype = torch.promote_types(dtype, given.weight.dtype)
@@ -174,7 +177,7 @@ def operator_for(
     return Kernels(layer, graph, dtype, None, route.name == routing.FUSED)
 
 
-def hop_count(K: Any, name: str = 'K') -> int:
+def hop_count(K: int, name: str = 'K') -> int:
     if not isinstance(K, Integral) or int(K) < 0:
         raise ValueError(f'{name} must be a whole number, 0 or more, got {K!r}.')
     return int(K)
@@ -186,6 +189,7 @@ def _as_vector(c: Coefficients) -> Tensor | None:
         return c if c.dim() == 1 and not c.is_complex() else None
     if all(isinstance(one, Real) for one in c):
         return torch.tensor(c, dtype=torch.float64, device='cpu')
-    if all(isinstance(one, Tensor) and one.numel() == 1 for one in c):
-        return _as_vector(torch.cat([one.reshape(1) for one in c]))
+    numbers = [one for one in c if isinstance(one, Tensor) and one.numel() == 1]
+    if len(numbers) == len(c):
+        return _as_vector(torch.cat([one.reshape(1) for one in numbers]))
     return None

@@ -1,14 +1,22 @@
 """Picks the fastest way to run a layer that hides nothing from its user."""
 
-import inspect
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.nn import Linear
+from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
+from torch_geometric.typing import Adj, OptTensor
 
+from pyg_dagnn.dispatch.layer import HopLayer
+from pyg_dagnn.dispatch.modules import (
+    LinearLayer,
+    acts_as,
+    is_plain_linear,
+    step_is_hooked,
+)
 from pyg_dagnn.graph.edges import EDGE_INDEX, form_of, needs_gradient, weight_of
 from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops.backend import needs_plain_torch
@@ -25,12 +33,32 @@ class Route(NamedTuple):
     """What rules out a faster route."""
 
 
-def route_of_call(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
-    """What the layer makes of the operator that it prepares."""
-    if calls(layer, 'propagate'):
+LAST: WeakKeyDictionary[Module, Route] = WeakKeyDictionary()  # of each layer's call
+BY_HAND = Route(HOOKS, 'the layer calls propagate itself')
+
+
+def route_of_call(
+    layer: HopLayer, x: Tensor, adj: Adj, edge_weight: OptTensor
+) -> Route:
+    if LAST.get(layer) is BY_HAND:
         fused = form_of(adj) != EDGE_INDEX and layer.fuse and not layer.explain
-        return Route(PRODUCT if fused else HOOKS, 'the layer calls propagate itself')
-    route = route_of_hop(layer, x, adj, edge_weight)
+        return Route(PRODUCT if fused else HOOKS, BY_HAND.reason)
+    return _of_all_hops(layer, route_of_hop(layer, x, adj, edge_weight))
+
+
+def note_prepare(layer: HopLayer, route: Route) -> None:
+    if not is_compiling():
+        LAST[layer] = _of_all_hops(layer, route)
+
+
+def note_propagate(layer: HopLayer) -> None:
+    """A layer that has never prepared an operator calls `propagate` itself."""
+    if not is_compiling():
+        LAST.setdefault(layer, BY_HAND)
+
+
+def _of_all_hops(layer: HopLayer, route: Route) -> Route:
+    """What the layer makes of hops on this route."""
     if route.name == FUSED and layer._one_hop:
         return Route(PRODUCT, 'nothing needs the individual messages')
     if route.name == FUSED and (reason := layer._between_hops()):
@@ -38,7 +66,7 @@ def route_of_call(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
     return route
 
 
-def route_of_hop(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
+def route_of_hop(layer: HopLayer, x: Tensor, adj: Adj, edge_weight: OptTensor) -> Route:
     sparse = form_of(adj) != EDGE_INDEX
     if reason := sparse and _calls_for_product(layer):
         return Route(PRODUCT, reason)
@@ -57,28 +85,28 @@ def route_of_hop(layer: Any, x: Tensor, adj: Any, edge_weight: Any) -> Route:
     return Route(FUSED, 'nothing needs the individual hops')
 
 
-def needs_propagate(layer: Any) -> str | None:
+def needs_propagate(layer: HopLayer) -> str | None:
     """Why a hop has to go through `propagate`, with an adjacency in PyG's form."""
     if layer._fused_user_args != ['x'] or layer.inspector.get_param_dict('update'):
         return 'a step takes arguments that propagate collects'
-    if _reduction(layer) != ('sum' if layer.aggr in SUMS else layer.aggr):
+    if reduction(layer) != ('sum' if layer.aggr in SUMS else layer.aggr):
         return 'aggr is not a plain sum'
     return _watched(layer, 'propagate') or _watched(layer, 'message_and_aggregate')
 
 
-def has_own_messages(layer: Any) -> bool:
+def has_own_messages(layer: HopLayer) -> bool:
     """Whether `message_and_aggregate` no longer equals the two steps it fuses."""
     changed = layer._overrides('message') or layer._overrides('aggregate')
     return changed and not layer._overrides('message_and_aggregate')
 
 
-def unfusable_gate(proj: Any) -> str | None:
+def unfusable_gate(proj: LinearLayer) -> str | None:
     if not is_plain_linear(proj) or len(proj.weight) != 1:
         return 'proj is hooked, replaced or not yet initialised'
     return None
 
 
-def _calls_for_product(layer: Any) -> str | None:
+def _calls_for_product(layer: HopLayer) -> str | None:
     """Why a sparse input takes `message_and_aggregate` at any price, as in PyG."""
     if layer.explain or not layer.fuse or has_own_messages(layer):
         return None
@@ -88,12 +116,12 @@ def _calls_for_product(layer: Any) -> str | None:
     return _watched(layer, 'message_and_aggregate')
 
 
-def _needs_messages(layer: Any, x: Tensor, weight: Any) -> str | None:
+def _needs_messages(layer: HopLayer, x: Tensor, weight: OptTensor) -> str | None:
     if reason := _watched(layer, 'message') or _watched(layer, 'aggregate'):
         return reason
     if layer.explain:
         return 'an explainer masks the messages'
-    if _reduction(layer) is None:
+    if reduction(layer) is None:
         return 'aggr is not a plain sum'
     if not layer.fuse:
         return 'fuse is False'
@@ -104,7 +132,7 @@ def _needs_messages(layer: Any, x: Tensor, weight: Any) -> str | None:
     return needs_plain_torch(x)
 
 
-def _reduction(layer: Any) -> str | None:
+def reduction(layer: MessagePassing) -> str | None:
     """What `aggregate` computes, if the kernels can. A mean is a scaling of rows."""
     if acts_as(layer.aggr_module, SumAggregation):
         return 'sum'
@@ -112,7 +140,7 @@ def _reduction(layer: Any) -> str | None:
     return 'mean' if mean else None
 
 
-def _repays_sorting(layer: Any, edge_index: Tensor) -> bool:
+def _repays_sorting(layer: HopLayer, edge_index: Tensor) -> bool:
     return (
         (layer.cached and layer.normalize)
         or torch.compiler.is_compiling()
@@ -121,50 +149,9 @@ def _repays_sorting(layer: Any, edge_index: Tensor) -> bool:
     )
 
 
-def _watched(layer: Any, step: str) -> str | None:
+def _watched(layer: HopLayer, step: str) -> str | None:
     if layer._overrides(step):
         return f'{step} is overridden'
-    state = layer.__dict__
-    if state[f'_{step}_forward_pre_hooks'] or state[f'_{step}_forward_hooks']:
+    if step_is_hooked(layer, step):
         return f'{step} has a hook'
     return None
-
-
-def calls(module: Any, name: str) -> bool:
-    """Whether a method that the user wrote calls the method `name`."""
-    methods = (f for key, f in own_methods(module).items() if key != name)
-    return any(name in f.__code__.co_names for f in methods)
-
-
-def own_methods(module: Module) -> dict[str, Any]:
-    """The module's methods that come from neither torch, PyG nor this package."""
-    libraries = ('torch.', 'torch_geometric.', 'pyg_dagnn.')
-    return {
-        name: inspect.unwrap(f)
-        for cls in reversed(type(module).__mro__)
-        if not cls.__module__.startswith(libraries)
-        for name, f in vars(cls).items()
-        if inspect.isfunction(f)
-    }
-
-
-def is_plain_linear(module: Any) -> bool:
-    """Whether reading the module's weight and bias is as good as calling it."""
-    linear = acts_as(module, Linear) or acts_as(module, torch.nn.Linear)
-    return linear and 'weight' in module._parameters  # not computed at each use
-
-
-def acts_as(module: Any, cls: Any) -> bool:
-    """Whether calling `module` runs the `forward` of `cls`, and nothing else."""
-    inherited = isinstance(module, cls) and type(module).forward is cls.forward
-    return inherited and not is_hooked(module)
-
-
-def is_hooked(module: Module) -> bool:
-    return bool(
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-        or 'forward' in module.__dict__
-    )

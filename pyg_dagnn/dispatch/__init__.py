@@ -1,0 +1,1 @@
+"""What picks and runs a hop, for our layers and for `accelerate`."""
