@@ -16,8 +16,9 @@ _SMALL = 4 << 10  # aligning less than this costs more than it saves
 
 def array(*shape: int, dtype: Any) -> Array:
     """`np.empty`, aligned so that rows straddle as few cache lines as they can."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < _SMALL:
+    itemsize = np.dtype(dtype).itemsize
+    size = math.prod(shape) * itemsize
+    if size < _SMALL or shape[-1] * itemsize % 16:  # such rows straddle them anyway
         return np.empty(shape, dtype)
     raw = np.empty(size + 64, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64

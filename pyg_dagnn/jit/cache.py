@@ -63,6 +63,10 @@ class _Files:
         finally:
             draft.unlink(missing_ok=True)
 
+    def flush(self) -> None:
+        for file in self.folder.glob(f'{self.name}-*.nbc'):
+            file.unlink(missing_ok=True)
+
     def _path(self, key: Any) -> Path:
         versions = (sys.version, numba.__version__, llvmlite.__version__)
         variant = _digest(repr((key, versions)).encode())

@@ -27,6 +27,12 @@ def _power_of_two(_: Any, rounded: Any) -> Any:
     return types.float32(types.float32), generate
 
 
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    """How many bits of a 64-bit word are set."""
+    return types.int64(word), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(-x)), to the precision of x."""
     return 1.0 / (1.0 + math.exp(-x))

@@ -8,6 +8,7 @@ With `ragged` lanes, a row may overhang its matrix's last column: it reads zeros
 there, and writes nothing.
 """
 
+import functools
 import operator
 from typing import Any
 
@@ -29,6 +30,7 @@ _CACHE_LINE = 64
 _I32 = ir.IntType(32)
 
 
+@functools.cache
 def tiling(channels: int, itemsize: int) -> tuple[int, Lanes]:
     """The padded width of a row, and the lanes of the equal tiles that cover it.
 
@@ -92,6 +94,30 @@ def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> 
     )
 
 
+def _store_ragged(
+    context: Any, builder: Any, signature: Any, args: Any, row: Row
+) -> None:
+    """As two halves that overlap, since many processors are slow at masked stores."""
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
+    j = context.cast(builder, args[2], signature.args[2], types.int64)
+    left = builder.sub(builder.extract_value(matrix.shape, 1), j)
+    half = left.type(row.count // 2)
+    with builder.if_else(builder.icmp_signed('<', left, half)) as (few, most):
+        with few:
+            _masked(context, builder, signature, args, row)
+        with most:
+            target = _address(context, builder, signature, args)
+            source = cgutils.alloca_once_value(builder, args[3])
+            source = builder.bitcast(source, target.type)
+            rest = builder.sub(left, half)
+            rest = builder.select(builder.icmp_signed('<', rest, half), rest, half)
+            kind = ir.VectorType(args[3].type.element, row.count // 2).as_pointer()
+            for start in left.type(0), rest:
+                here = builder.bitcast(builder.gep(source, [start]), kind)
+                there = builder.bitcast(builder.gep(target, [start]), kind)
+                builder.store(builder.load(here, align=4), there, align=4)
+
+
 def _repeated(builder: Any, number: Any, count: int) -> Any:
     vector = builder.insert_element(
         ir.VectorType(number.type, count)(None), number, _I32(0)
@@ -134,8 +160,7 @@ def store(_: Any, matrix: Any, i: Any, j: Any, row: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if row.ragged:
-            _masked(context, builder, signature, args, row)
-            return
+            return _store_ragged(context, builder, signature, args, row)
         address = _address(context, builder, signature, args)
         address = builder.bitcast(address, args[3].type.as_pointer())
         builder.store(args[3], address, align=4)
@@ -191,6 +216,17 @@ def where_positive(_: Any, sign: Any, row: Any) -> Any:
         return builder.select(builder.fcmp_ordered('<=', args[0], zero), zero, args[1])
 
     return row(sign, row), generate
+
+
+@intrinsic
+def nonzero_bits(_: Any, row: Any) -> Any:
+    """A word whose bit n is set unless number n of a row of 64 is zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        marks = builder.fcmp_unordered('!=', args[0], args[0].type(None))
+        return builder.bitcast(marks, ir.IntType(64))
+
+    return types.uint64(row), generate
 
 
 def _define(python_operator: Any, instruction: str) -> None:

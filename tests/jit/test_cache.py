@@ -81,3 +81,9 @@ def test_a_new_stamp_replaces_the_old_files(folder, monkeypatch):
     monkeypatch.setattr(cache, 'stamp', lambda _: 'new')
     assert [start(), start()] == [False, True]
     assert len(list(folder.rglob('*.nbc'))) == 1
+
+
+def test_a_flush_empties_it():
+    assert not start()
+    kernel(last)._cache.flush()
+    assert [start(), start()] == [False, True]
