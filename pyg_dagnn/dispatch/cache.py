@@ -1,13 +1,18 @@
-"""What `cached=True` keeps between calls, and when it may be used."""
+"""What a layer keeps between calls, and when it may be used."""
+
+from weakref import WeakKeyDictionary
 
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.graph import Graph
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, form_of, weight_of
-from pyg_dagnn.graph.tracing import is_recording, warn
+from pyg_dagnn.graph.tracing import is_compiling, is_recording, warn
 from pyg_dagnn.ops.backend import needs_plain_torch
+
+_HELD: WeakKeyDictionary[Module, object] = WeakKeyDictionary()
 
 
 def graph(layer: HopLayer, x: Tensor, adj: Adj, edge_weight: OptTensor) -> Graph:
@@ -21,7 +26,15 @@ def graph(layer: HopLayer, x: Tensor, adj: Adj, edge_weight: OptTensor) -> Graph
     if may_keep(layer, x, weight):
         found = found.detached()
         setattr(layer, slot, found)
+    else:
+        found.may_recur = True
     return found
+
+
+def hold(layer: Module, structure: object) -> None:
+    """Keep what the layer's last call built, for `graph.recall` to find."""
+    if not is_compiling():
+        _HELD[layer] = structure
 
 
 def recall(

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_dagnn import ops
 from pyg_dagnn.dispatch.modules import LinearLayer, is_plain_linear
-from pyg_dagnn.ops.constant import nonzeros
+from pyg_dagnn.ops.nonzeros import nonzeros
 
 
 def check_features(x: Tensor, node_dim: int, layer: str) -> None:
@@ -63,7 +63,7 @@ def dense(x: Tensor) -> Tensor:
 def linear(x: Tensor, lin: LinearLayer, dropout: float = 0.0) -> Tensor:
     """`lin(dropout(x))`, visiting only the non-zeros of a sparse x."""
     check_input(x, lin)
-    if is_plain_linear(lin) and (matrix := nonzeros(x, lin.weight)):
+    if is_plain_linear(lin) and (matrix := nonzeros(x, lin.weight, dropout)):
         return ops.sparse_linear(matrix, lin.weight, lin.bias, dropout)
     if dropout or x.dim() > 2:
         x = dense(x)
@@ -73,7 +73,7 @@ def linear(x: Tensor, lin: LinearLayer, dropout: float = 0.0) -> Tensor:
 def mlp(x: Tensor, lin1: LinearLayer, lin2: LinearLayer, dropout: float) -> Tensor:
     """Dropout, `lin1`, ReLU, dropout, `lin2`: one operator if x is sparse."""
     plain = all(is_plain_linear(lin) and lin.bias is not None for lin in (lin1, lin2))
-    if plain and (matrix := nonzeros(x, lin1.weight)):
+    if plain and (matrix := nonzeros(x, lin1.weight, dropout)):
         parameters = (lin1.weight, lin1.bias, lin2.weight, lin2.bias)
         return ops.sparse_mlp(matrix, *parameters, dropout)
     return lin2(ops.dropout(linear(x, lin1, dropout), dropout, relu=True))

@@ -60,3 +60,11 @@ def own_methods(module: Module) -> dict[str, Callable[..., object]]:
         for name, method in vars(cls).items()
         if inspect.isfunction(method)
     }
+
+
+def has_compiled_part(model: Module) -> bool:
+    """Whether torch.compile wraps one of its modules, or compiled one in place."""
+    return any(
+        '_orig_mod' in module._modules or module._compiled_call_impl is not None
+        for module in model.modules()
+    )

@@ -11,14 +11,19 @@ from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import LinearLayer, is_plain_linear
 from pyg_dagnn.dispatch.operator import Operator, Part
 from pyg_dagnn.graph.edges import weight_of
-from pyg_dagnn.ops.constant import nonzeros
+from pyg_dagnn.ops.nonzeros import nonzeros
+
+
+def narrows(weight: Tensor) -> bool:
+    """Whether a hop is cheaper after this weight [outputs, inputs] than before it."""
+    return weight.size(0) < weight.size(1)
 
 
 def may_go_first(lin: LinearLayer, A: Operator, x: Tensor) -> bool:
     """Whether that is cheaper, and neither a hook nor autocast's types could tell."""
     check_input(x, lin)
     unseen = A.is_linear and not torch.is_autocast_enabled(x.device.type)
-    return unseen and is_plain_linear(lin) and lin.weight.size(0) < lin.weight.size(1)
+    return unseen and is_plain_linear(lin) and narrows(lin.weight)
 
 
 def project(x: Tensor, lins: list[LinearLayer]) -> list[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.dispatch import routing
+from pyg_dagnn.dispatch import cache, routing
 from pyg_dagnn.dispatch.features import check_input, dense
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import LinearLayer
@@ -144,12 +144,16 @@ class Kernels(Operator):
             return self.layer.update(
                 self.layer.message_and_aggregate(self._matrix(x), x)
             )
-        matrix, edges = self.graph.learned(x.dtype, x.device, self.layer.aggr == 'mean')
+        mean = self.layer.aggr == 'mean'
+        pattern, matrix, edges = self.graph.learned(x.dtype, x.device, mean)
+        cache.hold(self.layer, pattern)
         multiply = partial(ops.weighted_hop, matrix, edges)
         return self.layer.update(as_channels(multiply, x, self.layer.node_dim))
 
     def _matrix(self, x: Tensor) -> CSR:
         matrix = self.graph.matrix(x.dtype, x.device)
+        if self.graph.may_recur and x.is_cpu:
+            cache.hold(self.layer, matrix)
         return matrix.derive(CSR.averaged) if self.layer.aggr == 'mean' else matrix
 
 

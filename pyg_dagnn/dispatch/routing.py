@@ -19,18 +19,19 @@ from pyg_dagnn.dispatch.modules import (
 )
 from pyg_dagnn.graph.edges import EDGE_INDEX, form_of, needs_gradient, weight_of
 from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.ops.backend import needs_plain_torch
+from pyg_dagnn.ops.backend import can_run_triton, needs_plain_torch
 from pyg_dagnn.ops.product import SUMS
 
 HOOKS, PRODUCT, FUSED = 'hooks', 'message_and_aggregate', 'fused'
 MIN_GPU_EDGES = 1_000_000  # below this, a sort's launches outlast an [E, C] tensor
+_SMALL_FOR_A_GPU = 'on a GPU, one hop on a small graph is faster unsorted'
 
 
 class Route(NamedTuple):
     name: str
-    """`'hooks'`, `'message_and_aggregate'` or `'fused'`."""
+    """`'fused'`, `'message_and_aggregate'`, `'hooks'`, or `'pyg'` for PyG's own."""
     reason: str
-    """What rules out a faster route."""
+    """What it rests on, or what rules out a faster route."""
 
 
 LAST: WeakKeyDictionary[Module, Route] = WeakKeyDictionary()  # of each layer's call
@@ -77,7 +78,7 @@ def route_of_hop(layer: HopLayer, x: Tensor, adj: Adj, edge_weight: OptTensor) -
         # As in PyG, `propagate` sends an edge_index through `message`.
         return Route(PRODUCT if sparse else HOOKS, reason)
     if layer._one_hop and x.is_cuda and not sparse and not _repays_sorting(layer, adj):
-        return Route(HOOKS, 'on a GPU, one hop on a small graph is faster unsorted')
+        return Route(HOOKS, _SMALL_FOR_A_GPU)
     if layer._overrides('update'):
         return Route(PRODUCT, 'update is overridden')
     if needs_gradient(weight):
@@ -138,6 +139,15 @@ def reduction(layer: MessagePassing) -> str | None:
         return 'sum'
     mean = acts_as(layer.aggr_module, MeanAggregation) and not is_compiling()
     return 'mean' if mean else None
+
+
+def why_not_on_device(x: Tensor, edges: int) -> str | None:
+    """Why PyG's own gather and scatter are the faster ones where x is, if they are."""
+    if x.is_cpu:
+        return None
+    if not (x.is_cuda and can_run_triton(x.device)):
+        return f'there are no kernels for {x.device}'
+    return _SMALL_FOR_A_GPU if edges < MIN_GPU_EDGES else None
 
 
 def _repays_sorting(layer: HopLayer, edge_index: Tensor) -> bool:

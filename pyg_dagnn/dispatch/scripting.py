@@ -6,6 +6,7 @@ the equation.
 """
 
 import inspect
+from collections.abc import Callable
 from types import MethodType
 from typing import NamedTuple
 
@@ -89,7 +90,7 @@ class Scriptable(HopLayer):
         scratch.__dict__.update(self.__dict__)
         _generate_propagate(scratch)
         indexed = 'index' in inspect.signature(cls.forward).parameters
-        methods = {
+        methods: dict[str, Callable[..., object]] = {
             'forward': indexed_forward if indexed else forward,
             '_loop': jit.export(LOOPS[home]),
             '_scripted_propagate': jit.export(subclass.propagate),

@@ -22,6 +22,8 @@ class CSR:
     constructor trusts its arguments; the class methods check theirs.
     """
 
+    origin: Tensor | None = None  # the torch.sparse tensor that it is a copy of
+
     def __init__(self, rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> None:
         self.rowptr, self.col, self.value = rowptr, col, value
         self.shape = (rowptr.size(0) - 1, cols)
@@ -59,16 +61,21 @@ class CSR:
 
     @classmethod
     def from_tensor(cls, x: Tensor, dtype: torch.dtype) -> 'CSR':
-        """The non-zeros of a dense or torch.sparse matrix."""
+        """A copy of the non-zeros of a dense or torch.sparse matrix."""
         x = x.detach()
         if x.layout == torch.sparse_csr:  # compressed already, but torch checks nothing
             rowptr, col, value = x.crow_indices(), x.col_indices(), x.values()
             check_rows(rowptr, col, value, x.size(1))
-            rowptr, col, value = (t.contiguous() for t in (rowptr, col, value))
-            return cls(rowptr.long(), col.int(), value.to(dtype), x.size(1))
-        x = x.to_sparse_coo().coalesce()
-        row, col = x.indices()
-        return cls.from_entries(row, col, x.values(), (x.size(0), x.size(1)), dtype)
+            rowptr = _copy(rowptr, torch.int64)
+        else:
+            entries = x.to_sparse_coo().coalesce()
+            (row, col), value = entries.indices(), entries.values()
+            check_range(row, x.size(0))
+            check_range(col, x.size(1))
+            rowptr = torch._convert_indices_from_coo_to_csr(row, x.size(0))
+        matrix = cls(rowptr, _copy(col, torch.int32), _copy(value, dtype), x.size(1))
+        matrix.origin = x
+        return matrix
 
     @classmethod
     def _sorted(
@@ -91,13 +98,18 @@ class CSR:
         rowptr = torch.searchsorted(row, torch.arange(shape[0] + 1, device=row.device))
         return cls(rowptr, col[order].int(), value[order].to(dtype), shape[1])
 
+    @property
+    def structure(self) -> 'CSR':
+        """The matrix with these entries that keeps what does not depend on values."""
+        return self
+
     def row(self) -> Tensor:
         """The row of each entry."""
         return torch.repeat_interleave(self.rowptr.diff(), output_size=self.col.size(0))
 
     def t(self) -> 'CSR':
         """The transpose, which is built once."""
-        return self.derive(CSR._transpose)
+        return self.derive(type(self)._transpose)
 
     def averaged(self) -> 'CSR':
         """With each row divided by its number of entries."""
@@ -122,6 +134,10 @@ class CSR:
         tensors = (self.rowptr, self.col, self.value, rowptr, col, value)
         kernels.transpose(*(tensor.numpy() for tensor in tensors))
         return CSR(rowptr, col, value, rows)
+
+
+def _copy(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
 def check_rows(rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from pyg_dagnn.graph import library
 from pyg_dagnn.graph.csr import CSR
@@ -14,6 +15,8 @@ from pyg_dagnn.graph.norm import (
     normalized_edges,
     normalized_matrix,
 )
+from pyg_dagnn.graph.pattern import Pattern
+from pyg_dagnn.graph.recall import recall
 from pyg_dagnn.graph.tracing import is_compiling, values_are_readable, warn
 
 T = TypeVar('T')
@@ -25,6 +28,8 @@ class Graph:
     Keeping the edges as given lets a cached graph follow its layer to another
     route, dtype or device without losing precision.
     """
+
+    may_recur = False  # whether other calls and layers may be given an equal graph
 
     def __init__(self, given: Edges, normalize: bool, fill: float | None) -> None:
         self.given, self.normalize, self.fill = given, normalize, fill
@@ -40,15 +45,15 @@ class Graph:
 
     def learned(
         self, dtype: torch.dtype, device: torch.device, mean: bool
-    ) -> tuple[CSR, Edges]:
-        """For weights that need gradients: a constant matrix, and its edges."""
+    ) -> tuple[Pattern, CSR, Edges]:
+        """For weights that need gradients: a pattern, a constant matrix, its edges."""
         if (key := ('learned', dtype, device, mean)) not in self._results:
-            edges = self.edges(_wide(dtype), device)
-            source, target, weight, _, size, _ = edges
-            if mean and weight is not None:
-                count = torch.bincount(target, minlength=size)
-                edges = edges.holding(source, target, weight / count[target])
-            self._results[key] = matrix_of(edges, _wide(dtype)), edges
+            source, target, weight, columns, rows, _ = self.edges(_wide(dtype), device)
+            assert weight is not None
+            pattern = Pattern.shared(source, target, (rows, columns))
+            weight = pattern.averaged(weight) if mean else weight
+            matrix = pattern.weighted(weight)
+            self._results[key] = pattern, matrix, pattern.edges(weight)
         return self._results[key]
 
     def dropped(self, p: float, dtype: torch.dtype) -> 'Graph':
@@ -114,6 +119,16 @@ class Graph:
             how = (self.normalize, self.fill, dtype)
             rowptr, col, value = library.compress(*edges, *how)
             return CSR(rowptr, col, value, edges.num_sources)
+        if not (self.may_recur and edges.source.is_cpu):
+            return self._compressed(edges, dtype)
+
+        def build(source: Tensor, target: Tensor, weight: Tensor | None = None) -> CSR:
+            return self._compressed(edges.holding(source, target, weight), dtype)
+
+        key = (self.normalize, self.fill, dtype, *edges[3:])
+        return recall(key, [part for part in edges[:3] if part is not None], build)
+
+    def _compressed(self, edges: Edges, dtype: torch.dtype) -> CSR:
         if self.normalize:
             return normalized_matrix(edges, self.fill, dtype)
         return matrix_of(edges, dtype)

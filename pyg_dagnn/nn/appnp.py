@@ -57,7 +57,7 @@ class APPNP(Propagation):
         index: OptTensor = None,
     ) -> Tensor:
         A, p = self.prepare(x, edge_index, edge_weight), self.dropout * self.training
-        if A.is_linear and not p:
+        if A.is_linear and not self._between_hops():
             return A.series(x, pagerank(self.alpha, self.K), index)
 
         out = x = dense(x)
@@ -66,7 +66,11 @@ class APPNP(Propagation):
         return A.rows(out, index)
 
     def _between_hops(self) -> Optional[str]:
-        return 'each hop drops other edges' if self.dropout * self.training else None
+        if self.dropout * self.training:
+            return 'each hop drops other edges'
+        if isinstance(self.alpha, Tensor) and self.alpha.numel() > 1:
+            return 'alpha is not one number'
+        return None
 
     def __repr__(self) -> str:
         return f'{type(self).__name__}(K={self.K}, alpha={self.alpha})'

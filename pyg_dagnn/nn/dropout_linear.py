@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_dagnn import ops
 from pyg_dagnn.dispatch.features import check_features, check_weight, dense
-from pyg_dagnn.ops.constant import nonzeros
+from pyg_dagnn.ops.nonzeros import nonzeros
 
 
 class DropoutLinear(torch.nn.Linear):
@@ -49,7 +49,7 @@ class DropoutLinear(torch.nn.Linear):
             check_features(x, -2, type(self).__name__)
             p, weight = self.p * self.training, self.weight
             check_weight(x, weight)
-            matrix = nonzeros(x, weight)
+            matrix = nonzeros(x, weight, p)
             if matrix is not None:
                 return ops.sparse_linear(matrix, weight, self.bias, p)
             return torch.nn.functional.linear(

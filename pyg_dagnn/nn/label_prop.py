@@ -8,6 +8,7 @@ from torch_geometric.utils import one_hot
 
 from pyg_dagnn.dispatch.operator import hop_count
 from pyg_dagnn.graph import Graph, read_adjacency
+from pyg_dagnn.graph.edges import TORCH_SPARSE, form_of
 from pyg_dagnn.nn.propagation import Propagation
 
 
@@ -60,6 +61,8 @@ class LabelPropagation(Propagation):
         own = isinstance(edge_index, SparseTensor)
         weighted = edge_index.has_value() if own else edge_weight is not None
         how = (self.flow, not weighted, False, False)
+        if form_of(edge_index) == TORCH_SPARSE:  # it only says not to normalise
+            edge_weight = None
         return read_adjacency(edge_index, edge_weight, num_nodes, *how)
 
     def __repr__(self) -> str:
@@ -74,6 +77,8 @@ def _known(y: Tensor, mask: OptTensor) -> Tensor:
         if ((y if mask is None else y[mask]) < 0).any():
             raise ValueError('y holds a negative class. Leave such nodes out of mask.')
         y = one_hot(y.clamp(min=0))
+    elif not y.is_floating_point():  # as `F.one_hot` makes them
+        y = y.to(torch.get_default_dtype())
     if mask is None:
         return y
     known = torch.zeros_like(y)

@@ -22,7 +22,7 @@ def backend_for(x: Tensor) -> ModuleType:
         return portable
     if x.is_cpu:
         return cpu
-    if x.is_cuda and _can_run_triton(x.device):
+    if x.is_cuda and can_run_triton(x.device):
         from pyg_dagnn.ops import gpu
 
         if x.size(1) <= gpu.MAX_CHANNELS:
@@ -31,7 +31,7 @@ def backend_for(x: Tensor) -> ModuleType:
 
 
 @functools.cache
-def _can_run_triton(device: torch.device) -> bool:
+def can_run_triton(device: torch.device) -> bool:
     """Triton needs an NVIDIA GPU from Ampere on, and a toolchain for its launchers."""
     if (
         importlib.util.find_spec('triton') is None
@@ -60,6 +60,11 @@ def needs_plain_torch(x: Tensor) -> str | None:
     """Why kernels that torch cannot look into must not run on x now, if so."""
     if not x.is_floating_point() or x.is_meta:
         return f'x is a {x.dtype} tensor on {x.device}'
+    return active_transform()
+
+
+def active_transform() -> str | None:
+    """What is running that knows only torch's own operators, if anything."""
     if torch._C._are_functorch_transforms_active():
         return 'a torch.func transform is active'
     if forward_ad._current_level >= 0:
@@ -71,10 +76,16 @@ def needs_plain_torch(x: Tensor) -> str | None:
 def is_watched(grad: Tensor) -> bool:
     """Whether a backward pass is batched, as under vmap, or is being recorded."""
     return (
-        torch._C._functorch.is_legacy_batchedtensor(grad)
+        is_compiling()
+        or torch._C._functorch.is_legacy_batchedtensor(grad)
         or torch._C._are_functorch_transforms_active()
-        or is_compiling()
     )
+
+
+def is_differentiated(x: Tensor) -> bool:
+    """Whether autograd must hear of work on x, which can take longer than a hop."""
+    recorded = x.requires_grad and torch.is_grad_enabled()
+    return recorded or forward_ad._current_level >= 0 or torch.jit.is_tracing()
 
 
 def traced_gradients(

@@ -10,18 +10,26 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops import library
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.backend import (
+    backend_for,
+    is_differentiated,
+    is_watched,
+    traced_gradients,
+)
 
 
 def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
     """A x, or A^T x, summed in the matrix's dtype. x: [columns, C] -> [rows, C]."""
     check_operands(matrix, x, transpose)
-    wide = x.to(matrix.value.dtype)
+    if x.dtype != matrix.value.dtype:
+        return hop(matrix, x.to(matrix.value.dtype), transpose).to(x.dtype)
     # torch can record a registered operator, and loop it over a batch.
-    if is_compiling() or is_watched(x):
+    if is_watched(x):
         arrays = (matrix.rowptr, matrix.col, matrix.value)
-        return library.hop(*arrays, matrix.shape[1], wide, transpose).to(x.dtype)
-    return _Hop.apply(matrix, wide, transpose).to(x.dtype)
+        return library.hop(*arrays, matrix.shape[1], x, transpose)
+    if is_differentiated(x):
+        return _Hop.apply(matrix, x, transpose)
+    return backend_for(x).product(matrix.t() if transpose else matrix, x)
 
 
 def gated_hops(
@@ -75,7 +83,7 @@ def as_channels(
 
 def check_operands(matrix: CSR, x: Tensor, transpose: bool = False) -> None:
     columns = matrix.shape[0 if transpose else 1]
-    if x.dim() != 2 or x.size(0) != columns:
+    if x.ndim != 2 or x.shape[0] != columns:
         raise ValueError(f'The matrix has {columns} columns, but x is {list(x.shape)}.')
     if x.device != matrix.value.device:
         raise ValueError(

@@ -50,7 +50,7 @@ def features(x: CSR, training: bool) -> kernels.Features:
     kept = np.empty(len(x.col) if training else 0, np.int32)
     stop = np.empty(x.shape[0] if training else 0, np.int64)
     return kernels.Features(
-        x.rowptr.numpy(), x.col.numpy(), x.value.numpy(), kept, stop
+        x.rowptr.numpy(), x.col.numpy(), x.value.numpy(), x.shape[1], kept, stop
     )
 
 
@@ -95,12 +95,12 @@ class _Linear(torch.autograd.Function):
             threads, blocks, X, w, b, out, seed, int(p * 2**32), scale, lanes
         )
         ctx.unfused, ctx.state = partial(_unfused, x, p, seed), (X, threads, scale)
-        ctx.save_for_backward(weight, bias)
+        ctx.save_for_backward(weight, bias, x.origin)  # torch then notices its edits
         return tensor(resized(out, units, threads, lanes))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (weight, bias), (X, threads, scale) = ctx.saved_tensors, ctx.state
+        (weight, bias, _), (X, threads, scale) = ctx.saved_tensors, ctx.state
         if torch.is_grad_enabled() or is_watched(grad):
             return *[None] * 4, *traced_gradients(ctx.unfused, (weight, bias), grad)
         width, lanes = _tiling(len(weight), weight.element_size())

@@ -91,12 +91,12 @@ class _MLP(torch.autograd.Function):
         kernels.forward(*call.args, hidden, seeds, int(p * 2**32), scale)
         ctx.unfused = partial(unfused_mlp, x, p, seeds)
         ctx.state = (call.threads, call.blocks, call.X, call.lanes, scale)
-        ctx.save_for_backward(*parameters, tensor(hidden))
+        ctx.save_for_backward(*parameters, tensor(hidden), x.origin)
         return tensor(call.out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        w1, b1, w2, b2, hidden = ctx.saved_tensors
+        w1, b1, w2, b2, hidden, _ = ctx.saved_tensors
         if torch.is_grad_enabled() or is_watched(grad):
             return (
                 None,

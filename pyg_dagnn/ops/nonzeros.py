@@ -5,20 +5,22 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.ops.backend import needs_plain_torch
+from pyg_dagnn.ops.cpu import compress
 
 MAX_DENSITY = 0.4  # above this, a dense product is as fast
+MAX_SCANNED_DENSITY = 0.12  # the same, if that one product has to pay for the scan
+MIN_SCANNED_SIZE = 1 << 17  # numbers; fewer are multiplied before a scan has begun
 
 
 class Constant:
-    """Within `with Constant(x)`, the non-zeros of x are found once.
+    """Within `with Constant(x)`, x is trusted not to change, and is scanned once.
 
     x stays what it is, so any model may get it. Layers that are handed this very
-    tensor, unchanged, multiply by its matrix instead.
+    tensor multiply by its matrix instead.
     """
 
     def __init__(self, x: Tensor | None) -> None:
@@ -34,50 +36,55 @@ class Constant:
 
     @cached_property
     def matrix(self) -> CSR | None:
-        """None if the dense product is the faster one, as it always is on a GPU."""
-        x = self.x
-        if x is None or x.dim() != 2 or x.requires_grad:
-            return None
-        if x.layout == torch.strided and not (
-            x.is_cpu and x.count_nonzero() <= MAX_DENSITY * x.numel()
-        ):
-            return None
-        return _as_matrix(x)
+        return None if self.x is None else _compressed(self.x, MAX_DENSITY)
 
 
 _CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
-_PATTERNS = WeakIdKeyDictionary()  # an entry lives as long as its sparse tensor
 
 
-def nonzeros(x: Tensor, weight: Tensor) -> CSR | None:
-    """x as a matrix, if the kernels may and should multiply it by this weight."""
+def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | None:
+    """x as a matrix, if that is faster for dropout of p and a product with weight^T.
+
+    The matrix is a copy, which later edits of x do not reach.
+    """
     if is_compiling() or x.requires_grad or needs_plain_torch(x):
         return None
-    if x.shape[1:] != weight.shape[1:] or x.dtype != weight.dtype:
+    if weight is not None and (x.shape[1:], x.dtype) != (
+        weight.shape[1:],
+        weight.dtype,
+    ):
         return None
     constant = _CURRENT.get()
-    if constant is None or x is not constant.x or _version(x) != constant.version:
-        return None if x.layout == torch.strided else _as_matrix(x)
-    if constant.matrix is not None and isinstance(weight, torch.nn.Parameter):
-        constant.weights.add(weight)
-    return constant.matrix
+    if constant is not None and x is constant.x and _version(x) == constant.version:
+        if constant.matrix is not None and isinstance(weight, torch.nn.Parameter):
+            constant.weights.add(weight)
+        return constant.matrix
+    if x.layout == torch.strided and not looks_sparse(x):
+        return None
+    return _compressed(x, MAX_DENSITY if p else MAX_SCANNED_DENSITY)
 
 
-def _as_matrix(x: Tensor) -> CSR:
-    """Where the entries are is found once for each tensor. Values are read anew."""
-    dtype, coo = (
-        torch.promote_types(x.dtype, torch.float32),
-        x.layout == torch.sparse_coo,
-    )
-    in_order = x.is_coalesced() if coo else x.layout == torch.sparse_csr
-    if not in_order or x.is_inference():
-        return CSR.from_tensor(x, dtype)
-    version, rowptr, col = _PATTERNS.get(x, (None, None, None))
-    if version != x._version:
-        with torch.inference_mode(False):
-            matrix = CSR.from_tensor(x, dtype)
-        _, rowptr, col = _PATTERNS[x] = (x._version, matrix.rowptr, matrix.col)
-    return CSR(rowptr, col, x.values().to(dtype).contiguous(), x.size(1))
+def looks_sparse(x: Tensor) -> bool:
+    """Whether a dense x is worth a scan, by a few of its rows."""
+    if x.requires_grad or x.numel() < MIN_SCANNED_SIZE or not _can_scan(x):
+        return False
+    return compress.sampled_density(x) <= MAX_DENSITY
+
+
+def _compressed(x: Tensor, max_density: float) -> CSR | None:
+    if x.dim() != 2:
+        return None
+    if x.layout != torch.strided:
+        return CSR.from_tensor(x, torch.promote_types(x.dtype, torch.float32))
+    return compress.nonzeros(x, max_density) if _can_scan(x) else None
+
+
+def _can_scan(x: Tensor) -> bool:
+    """On a GPU, and in half precision, the dense product is the faster one."""
+    wide = x.dtype in (torch.float32, torch.float64)
+    has_numbers = type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
+    dense = has_numbers and x.layout == torch.strided
+    return wide and dense and x.is_cpu and x.dim() == 2
 
 
 def _version(x: Tensor) -> int:

@@ -18,7 +18,7 @@ from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.node_table import UNLABELLED, Columns
 from pyg_dagnn.data.table import Table
 from pyg_dagnn.nn.residual import WIDE
-from pyg_dagnn.ops.constant import MAX_DENSITY
+from pyg_dagnn.ops.nonzeros import MAX_DENSITY
 from pyg_dagnn.training.classifier import Schema
 
 Encoder = dict[str, Any]  # plain values, with a `kind`

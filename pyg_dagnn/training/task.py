@@ -17,7 +17,7 @@ from pyg_dagnn.dispatch.modules import is_hooked, own_methods
 from pyg_dagnn.graph.edges import warn_of_other_weights
 from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
 from pyg_dagnn.nn.models import Decoupled
-from pyg_dagnn.ops.constant import Constant
+from pyg_dagnn.ops.nonzeros import Constant
 from pyg_dagnn.training.objective import REGRESS, objective_of, shown
 
 _NOT_CALLED = {'__init__', '__repr__', 'extra_repr', 'init_conv', 'reset_parameters'}

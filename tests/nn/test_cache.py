@@ -1,10 +1,12 @@
 import copy
+import gc
 import pickle
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from pyg_dagnn.graph import CSR
 from tests.oracle import (
     FORMS,
     KEEP_FEATURES,
@@ -112,3 +114,20 @@ def test_derivatives_of_learnable_weights_on_the_kernels(kind, aggr, x):
     assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
     got, layer.fuse = call(torch.stack([x, -x]), weight), False
     assert_same(got, call(torch.stack([x, -x]), weight), inputs)
+
+
+@pytest.mark.parametrize('learned', [False, True])
+def test_uncached_layers_sort_a_graph_once_and_see_any_edit(
+    cls, x, learned, monkeypatch
+):
+    sorts, sort = [], CSR.from_entries
+    monkeypatch.setattr(CSR, 'from_entries', lambda *a: sorts.append(1) or sort(*a))
+    layers, (index, weight) = [build(cls), build(cls)], random_graph(seed=77)
+    weight.requires_grad_(learned)
+    gc.collect()  # other tests' layers may hold this graph
+    for layer in 2 * layers:
+        layer(x, index, weight)
+    assert len(sorts) == 1
+    for tensor, other in zip((index, weight), random_graph(seed=78)):
+        tensor.detach().numpy()[:] = other  # behind torch's back
+        assert_same(layer(x, index, weight), dense_layer(layer, x, index, weight), [x])

@@ -7,6 +7,7 @@ import torch
 import torch_geometric.nn as pyg
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.modules.module import register_module_forward_hook
 from torch.testing import assert_close
 
 import pyg_dagnn
@@ -180,6 +181,33 @@ def test_a_learned_alpha():
     (ours, theirs), alpha = pair('APPNP'), torch.tensor(0.2).double().requires_grad_()
     ours.alpha = theirs.alpha = alpha
     assert_same(ours(X, *GRAPH), theirs(X, *GRAPH), [alpha])
+
+
+def test_an_alpha_for_each_node():
+    ours, theirs = pair('APPNP')
+    ours.alpha = theirs.alpha = alpha = torch.rand(9, 1).double().requires_grad_()
+    assert_same(ours(X, *GRAPH), theirs(X, *GRAPH), [alpha])
+
+
+@pytest.mark.parametrize('cls', [SGConv, SSGConv, TAGConv])
+def test_a_hook_on_all_modules_sees_the_linear_layers(cls):
+    layer, seen = build(cls, out=2), []
+    with register_module_forward_hook(lambda module, *_: seen.append(module)):
+        layer(X, *GRAPH)
+    assert set(getattr(layer, 'lins', None) or [layer.lin]) <= set(seen)
+
+
+def test_label_propagation_of_integer_scores():
+    y = torch.nn.functional.one_hot(torch.arange(9) % 3)
+    want = pyg.LabelPropagation(3, 0.8)(y, GRAPH[0])
+    assert_close(LabelPropagation(3, 0.8)(y, GRAPH[0]), want)
+
+
+@pytest.mark.filterwarnings('error:edge_weight')
+def test_weights_keep_label_propagation_from_normalising_a_sparse_adjacency():
+    (adj_t,) = in_form('csr', *GRAPH, 9)
+    want = pyg.LabelPropagation(3, 0.8)(X, adj_t, edge_weight=GRAPH[1])
+    assert_close(LabelPropagation(3, 0.8)(X, adj_t, edge_weight=GRAPH[1]), want)
 
 
 def test_gpr_starts_as_appnp():

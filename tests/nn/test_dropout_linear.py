@@ -1,12 +1,11 @@
-import gc
+from functools import partial
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_dagnn import DropoutLinear, GCNConv
-from pyg_dagnn.graph import CSR
-from pyg_dagnn.ops import constant
+from pyg_dagnn import DAGNN, DropoutLinear, GCNConv
+from pyg_dagnn.ops.nonzeros import nonzeros
 from tests.oracle import assert_same, random_graph
 
 LAYOUTS = [torch.strided, torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
@@ -63,22 +62,56 @@ def test_second_derivatives():
     assert torch.autograd.gradgradcheck(call, [*lin.parameters()], fast_mode=True)
 
 
-@pytest.mark.parametrize('layout', LAYOUTS[1:3])
-def test_x_is_converted_once_yet_never_stale(layout, monkeypatch):
-    calls, convert = [], CSR.from_tensor
-    monkeypatch.setattr(CSR, 'from_tensor', lambda *a: calls.append(1) or convert(*a))
-    (dense, x), lin = features(layout), DropoutLinear(50, 3).double().eval()
-    gc.collect()
-    known, leaves = len(constant._PATTERNS), list(lin.parameters())
+@pytest.mark.parametrize('edit', ['values', 'columns', 'data', 'add_'])
+def test_an_edit_of_x_between_calls_is_seen(edit):
+    (dense, x), lin = features(torch.sparse_csr), DropoutLinear(50, 3).double().eval()
     with torch.inference_mode():
         lin(x)
-    x.values().numpy()[:] *= 2  # behind torch's back
-    assert_same(lin(x), lin(2 * dense), leaves)
-    assert len(calls) == 1
-    x.copy_(dense.flip(0).to_sparse(layout=layout))
-    assert_same(lin(x), lin(dense.flip(0)), leaves)
-    del x
-    assert len(constant._PATTERNS) == known
+    if edit == 'values':
+        x.values().numpy()[:] *= 2  # behind torch's back
+    elif edit == 'columns':
+        x.col_indices().numpy()[:] = 49 - x.col_indices().numpy()
+    elif edit == 'data':
+        x = x.to_sparse_coo()
+        lin(x)
+        x.data = (dense * (dense > 0)).to_sparse()
+    else:
+        x.add_(dense.flip(0).to_sparse_csr())
+    want = torch.nn.Linear.forward(lin, x.to_dense())
+    assert_same(lin(x), want, list(lin.parameters()))
+
+
+@pytest.mark.parametrize('make', [DropoutLinear, partial(DAGNN, out_channels=2)])
+def test_an_edit_of_x_ahead_of_the_backward_pass_is_torchs_error(make):
+    _, x = features(torch.sparse_csr)
+    module = make(50, 16).double()
+    out = getattr(module, 'transform', module)(x)
+    x.values().mul_(10)
+    with pytest.raises(RuntimeError, match='modified by an inplace operation'):
+        out.sum().backward()
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.float64])
+@pytest.mark.parametrize('width', [1, 63, 64, 200])
+def test_a_scan_finds_the_nonzeros_of_dense_features(width, dtype, set_threads):
+    set_threads(2)
+    x = torch.randn(140_000 // width, width, dtype=dtype)
+    x *= torch.rand_like(x) < 0.05
+    x[-1, -1] = torch.nan
+    matrix, want = nonzeros(x), x.to_sparse_csr()
+    assert_close(matrix.rowptr, want.crow_indices())
+    assert_close(matrix.col.long(), want.col_indices())
+    assert_close(matrix.value, want.values(), equal_nan=True)
+    assert nonzeros(x + 1) is None
+
+
+def test_a_seed_gives_one_mask_in_every_form_of_x():
+    (dense, x), lin = features(torch.sparse_csr, 3000), DropoutLinear(50, 3).double()
+    outs = []
+    for form in x, dense, dense.clone().requires_grad_():
+        torch.manual_seed(1)
+        outs.append(lin(form))
+    assert_close(outs[:2], outs[1:])
 
 
 @pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])

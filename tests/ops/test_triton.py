@@ -24,5 +24,5 @@ def test_a_toolchain_that_cannot_build_costs_one_warning(monkeypatch):
     monkeypatch.setattr('torch.cuda.get_device_capability', lambda _: (9, 0))
     monkeypatch.setattr(gpu, 'product', fail)
     with pytest.warns(UserWarning, match='Python.h') as warnings:
-        assert not any(backend._can_run_triton('cpu') for _ in range(2))
+        assert not any(backend.can_run_triton('cpu') for _ in range(2))
     assert len(warnings) == 1

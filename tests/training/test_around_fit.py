@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
-from pyg_dagnn import DAGNN, GCN, GCNConv, TrainConfig, fit
+from pyg_dagnn import DAGNN, GCN, DropoutLinear, GCNConv, TrainConfig, fit
 from pyg_dagnn.data import load_dataset
 from pyg_dagnn.training.classifier import Classifier, Schema
 from pyg_dagnn.training.presets import GRAND_PAPER, Recipe, preset
@@ -167,3 +168,24 @@ def test_grand_has_the_settings_that_were_tested(name, pytestconfig):
     (changes,) = pd.read_csv(path).changes.unique()
     settings = GRAND_PAPER['any'] | GRAND_PAPER[name] | json.loads(changes)
     assert preset(name, 'grand') == Recipe('grand').but(**settings)
+
+
+def test_a_reentrant_checkpoint_repeats_the_dropout_mask():
+    class Net(torch.nn.Module):
+        def __init__(self, repeats):
+            super().__init__()
+            self.lin, self.repeats = DropoutLinear(60, 3), repeats
+
+        def forward(self, x):
+            if not (self.repeats and self.training):
+                return self.lin(x)
+            one = torch.ones((), requires_grad=True)
+            return checkpoint(lambda x, c: c * self.lin(x), x, one, use_reentrant=True)
+
+    states = []
+    for repeats in False, True:
+        torch.manual_seed(0)
+        model = Net(repeats)
+        fit(model, communities(), SHORT)
+        states.append(model.state_dict())
+    assert_close(*states)

@@ -34,15 +34,21 @@ class Features(NamedTuple):
     rowptr: Array
     col: Array
     value: Array
+    width: int
     kept: Array
     kept_stop: Array
 
 
 @helper
 def _choose(X: Features, low: int, high: int, seed: int, cut: int) -> None:
-    rowptr, value, kept = pointer(X.rowptr), pointer(X.value), pointer(X.kept)
+    """By each entry's place in the dense matrix, so that both forms get one mask."""
+    rowptr, col = pointer(X.rowptr), pointer(X.col)
+    value, kept = pointer(X.value), pointer(X.kept)
+    for i in range(low, high):
+        for e in range(rowptr[i], rowptr[i + 1]):
+            kept[e] = i * X.width + col[e]
     for e in range(rowptr[low], rowptr[high]):
-        kept[e] = (random_bits(seed, e) >= u32(cut)) | (value[e] - value[e] != 0)
+        kept[e] = (random_bits(seed, kept[e]) >= u32(cut)) | (value[e] - value[e] != 0)
     for i in range(low, high):
         stop = rowptr[i]
         for e in range(rowptr[i], rowptr[i + 1]):

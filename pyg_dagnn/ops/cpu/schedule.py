@@ -37,6 +37,8 @@ class Schedule(NamedTuple):
 
 
 def schedule(matrix: CSR) -> Schedule:
+    if matrix.structure is not matrix:
+        return matrix.structure.derive(schedule)._replace(value=matrix.value.numpy())
     rowptr, col, value = matrix.rowptr.numpy(), matrix.col.numpy(), matrix.value.numpy()
     rows = matrix.shape[0]
     block_rows = min(max(BLOCK_ENTRIES * rows // max(col.size, 1), 1), MAX_BLOCK_ROWS)

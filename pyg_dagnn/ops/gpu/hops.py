@@ -44,7 +44,7 @@ class _Sweep:
     """Steps that multiply the previous state, x or one in the ring, by a matrix."""
 
     def __init__(self, matrix: CSR, x: Tensor, ring: Tensor, slots: int) -> None:
-        self.table, segments = matrix.derive(schedule)
+        self.table, segments = matrix.structure.derive(schedule)
         rows, channels, count = matrix.shape[0], x.size(1), segments.size(1)
         width = _lanes(channels)
         self.states = (x, ring, max(slots, 1), rows)
