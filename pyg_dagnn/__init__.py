@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pyg_dagnn.acceleration import accelerate, routes
     from pyg_dagnn.nn import (
         APPNP,
         DAGNN,
@@ -40,7 +41,9 @@ __all__ = [
     'SSGConv',
     'TAGConv',
     'TrainConfig',
+    'accelerate',
     'fit',
+    'routes',
 ]
 
 
@@ -49,6 +52,8 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
     homes = {
+        'accelerate': 'acceleration',
+        'routes': 'acceleration',
         'TrainConfig': 'training',
         'fit': 'training',
         'NodePredictor': 'prediction.predictor',

@@ -1,0 +1,181 @@
+"""PyG's models after `accelerate`, against the same models without it."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import cycle
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric import nn
+from torch_geometric.data import Data
+from torch_geometric.utils import to_torch_csr_tensor
+
+from benchmarks import graphs, pyg_models
+from benchmarks.harness import Row, Work, peak_mib, race
+from pyg_dagnn import accelerate
+from pyg_dagnn.data import load_dataset
+
+DATA = ('Cora', 'PubMed', 'Photo')
+WITHOUT_ADJ_T = (pyg_models.UsersGCN, nn.ChebConv, nn.EdgeConv, nn.GATConv)
+Loss = Callable[[Tensor], Tensor]
+
+
+def dataset(name: str) -> Data:
+    """Photo's features are projected to 128 dense ones, as embeddings would be."""
+    data = load_dataset(name)
+    if name == 'Photo':
+        data.x = F.normalize(data.x @ torch.randn(data.num_features, 128))
+    return data
+
+
+def as_adj_t(index: Tensor, sources: int, targets: int) -> Tensor:
+    return to_torch_csr_tensor(index.flip(0), size=(targets, sources))
+
+
+def training(model: Module, loss: Loss, *calls: tuple[object, ...]) -> Work:
+    """An epoch: a step of Adam and an evaluation, each on the next of the calls."""
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
+    turns = cycle(calls)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss(model.train()(*next(turns))).backward()
+        optimizer.step()
+        with torch.no_grad():
+            model.eval()(*next(turns))
+
+    return step
+
+
+def cached(model: Module) -> Module:
+    for layer in model.modules():
+        if isinstance(layer, nn.GCNConv):
+            layer.cached = True
+    return model
+
+
+def compare(
+    model: Module,
+    loss: Loss,
+    calls: list[tuple[object, ...]],
+    sparse_call: tuple[object, ...] | None,
+    device: str,
+    compiled: bool = True,
+) -> Iterator[Row]:
+    ours, plain = accelerate(copy.deepcopy(model)), copy.deepcopy(model)
+    with torch.no_grad():
+        got, want = (m.eval()(*calls[0]) for m in (ours, plain))
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)
+    works = {
+        'ours': training(ours, loss, *calls),
+        'PyG, edge_index': training(plain, loss, *calls),
+    }
+    if compiled:
+        rival = torch.compile(cached(copy.deepcopy(model)))
+        works['PyG, compiled'] = training(rival, loss, *calls)
+    if sparse_call is not None:
+        works['PyG, torch CSR'] = training(copy.deepcopy(model), loss, sparse_call)
+    for work in works.values():
+        work()
+        work()  # a compiled model compiles again once its cache is filled
+    for label, ms in race(works, warm=True).items():
+        yield {'contender': label, 'ms': ms, 'MiB': peak_mib(works[label], device)}
+
+
+def classify(
+    make: Callable[[int, int], Module], data: Data, device: str, compiled: bool = True
+) -> Iterator[Row]:
+    data = data.to(device)
+    model = make(data.num_features, int(data.y.max()) + 1).to(device)
+    train = torch.arange(0, data.num_nodes, 10, device=device)
+    sparse_call = None
+    if not any(isinstance(layer, WITHOUT_ADJ_T) for layer in model.modules()):
+        adj_t = as_adj_t(data.edge_index, data.num_nodes, data.num_nodes)
+        sparse_call = (data.x, adj_t)
+
+    def loss(out: Tensor) -> Tensor:
+        return F.cross_entropy(out[train], data.y[train])
+
+    calls = [(data.x, data.edge_index)]
+    return compare(model, loss, calls, sparse_call, device, compiled)
+
+
+def epoch(make: Callable[[int, int], Module], name: str, device: str) -> Iterator[Row]:
+    return classify(make, dataset(name), device)
+
+
+def large_sage(device: str) -> Iterator[Row]:
+    nodes = graphs.ARXIV[0]
+    data = Data(torch.randn(nodes, 128), graphs.heavy_tailed(*graphs.ARXIV))
+    data.y = torch.randint(40, (nodes,))
+    return classify(lambda a, b: pyg_models.SAGE(a, 256, 256, b), data, device)
+
+
+def light_gcn(device: str) -> Iterator[Row]:
+    """Three hops over Photo's graph, and a ranking loss on 4,096 of its edges."""
+    index = load_dataset('Photo').edge_index.to(device)
+    nodes = int(index.max()) + 1
+    pairs = index[:, torch.randperm(index.size(1))[:4096]]
+    pairs = torch.cat([pairs, torch.stack([pairs[0], pairs[1].roll(1)])], 1)
+    model = nn.LightGCN(nodes, 64, 3).to(device)
+
+    def loss(scores: Tensor) -> Tensor:
+        return -F.logsigmoid(torch.sub(*scores.chunk(2))).mean()
+
+    sparse_call = (as_adj_t(index, nodes, nodes), pairs)
+    return compare(model, loss, [(index, pairs)], sparse_call, device)
+
+
+def hetero_sage(device: str) -> Iterator[Row]:
+    """Photo's nodes as two types, and so its edges as four relations."""
+    data = dataset('Photo').to(device)
+    x = {'a': data.x[0::2].clone(), 'b': data.x[1::2].clone()}
+    edges, sparse = {}, {}
+    for j, source in enumerate(x):
+        for i, target in enumerate(x):
+            chosen = (data.edge_index[0] % 2 == j) & (data.edge_index[1] % 2 == i)
+            index = edges[source, 'to', target] = data.edge_index[:, chosen] // 2
+            sparse[source, 'to', target] = as_adj_t(
+                index, len(x[source]), len(x[target])
+            )
+    model = nn.to_hetero(pyg_models.SAGE(128, 64, 8), (list(x), list(edges))).to(device)
+
+    def loss(out: dict[str, Tensor]) -> Tensor:
+        return F.cross_entropy(torch.cat([out['a'], out['b']]), data.y)
+
+    return compare(model, loss, [(x, edges)], (x, sparse), device)
+
+
+def small(make: Callable[[int, int], Module], count: int, device: str) -> Iterator[Row]:
+    """A new batch at each call, of graphs with about 30 nodes."""
+    calls = []
+    for seed in range(8):
+        index, nodes = graphs.small_batch(seed, count)
+        calls.append((torch.randn(nodes, 32, device=device), index.to(device)))
+    model = make(32, 8).to(device)
+    return compare(model, Tensor.mean, calls, None, device, compiled=False)
+
+
+_SMALL = {
+    **pyg_models.MODELS,
+    'EdgeConv, not fusable': pyg_models.two_layers(pyg_models.edge_conv),
+}
+WORK = {
+    **{
+        f'{model}, {name}': partial(epoch, make, name)
+        for model, make in pyg_models.MODELS.items()
+        for name in DATA
+    },
+    'GCNII, 64 layers, Cora': partial(epoch, pyg_models.GCNII, 'Cora'),
+    'LightGCN, Photo': light_gcn,
+    'Heterogeneous SAGE, Photo': hetero_sage,
+    'SAGE, 3 layers of 256, large': large_sage,
+    **{
+        f'{model}, {size}': partial(small, make, count)
+        for model, make in _SMALL.items()
+        for size, count in (('30 nodes', 1), ('32 small graphs', 32))
+    },
+}

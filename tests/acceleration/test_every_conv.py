@@ -1,0 +1,165 @@
+"""One contract for every convolution in PyG: its outputs, gradients and route."""
+
+import inspect
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.nn import Linear
+
+from tests.acceleration.helpers import C, E, N, compare, edges, leaf, names
+
+FUSED = [
+    'AGNNConv',
+    'APPNP',
+    'ARMAConv',
+    'AntiSymmetricConv',
+    'ChebConv',
+    'ClusterGCNConv',
+    'DirGNNConv',
+    'FAConv',
+    'GATConv',
+    'GATv2Conv',
+    'GCN2Conv',
+    'GCNConv',
+    'GINConv',
+    'GPSConv',
+    'GatedGraphConv',
+    'GraphConv',
+    'HANConv',
+    'HGTConv',
+    'HeteroConv',
+    'HypergraphConv',
+    'LGConv',
+    'MFConv',
+    'MixHopConv',
+    'PDNConv',
+    'RGCNConv',
+    'SAGEConv',
+    'SGConv',
+    'SSGConv',
+    'SignedConv',
+    'SimpleConv',
+    'TAGConv',
+    'TransformerConv',
+    'WLConvContinuous',
+]
+CANNOT_RUN = {
+    'MessagePassing': 'is abstract',
+    'WLConv': 'hashes colours, and has neither messages nor gradients',
+    'MeshCNNConv': 'takes only the graph of a triangle mesh',
+    **dict.fromkeys(['GravNetConv', 'DynamicEdgeConv', 'XConv'], 'needs torch-cluster'),
+    **dict.fromkeys(['CuGraphSAGEConv', 'CuGraphGATConv'], 'needs cuGraph'),
+    'CuGraphRGCNConv': 'needs cuGraph',
+    'FusedGATConv': 'needs dgNN',
+    'SplineConv': 'needs torch-spline-conv',
+    'PANConv': 'takes a SparseTensor in float32',
+}
+RELATIONS = [('a', 'to', 'b'), ('b', 'to', 'a'), ('a', 'to', 'a')]
+
+
+def settings(name):
+    """Values by name for what a constructor requires, and what some layers need."""
+    required = {
+        'in_channels': C,
+        'out_channels': 4,
+        'channels': C,
+        'hidden_channels': 5,
+        'K': 3,
+        'num_layers': 2,
+        'alpha': 0.2,
+        'num_relations': 3,
+        'first_aggr': True,
+        'dim': 3,
+        'kernel_size': 2,
+        'aggregators': ['mean', 'max'],
+        'scalers': ['identity'],
+        'deg': torch.tensor([1, 3, 2]),
+        'edge_dim': C,
+        'metadata': (['a', 'b'], RELATIONS),
+        'num_node_types': 3,
+        'num_edge_types': 3,
+        'edge_type_emb_dim': 2,
+        'edge_attr_emb_dim': 2,
+        'nn': Linear(C, 4),
+        'conv': pyg.SAGEConv(C, C),
+        'convs': {relation: pyg.SAGEConv(C, 4) for relation in RELATIONS},
+        'mlp_h': Linear(C, 3),
+        'mlp_f': Linear(C + 3, C),
+        'mlp_g': Linear(C, C),
+    }
+    own = {
+        'EGConv': {'num_heads': 2},
+        'EdgeConv': {'nn': Linear(2 * C, 4), 'aggr': 'add'},
+        'GatedGraphConv': {'out_channels': C},
+        'NNConv': {'nn': Linear(C, C * 4)},
+    }
+    parameters = inspect.signature(getattr(pyg, name)).parameters
+    values = {
+        key: required[key]
+        for key, parameter in parameters.items()
+        if key in required and parameter.default is parameter.empty
+    }
+    if 'heads' in parameters and name != 'HypergraphConv':
+        values['heads'] = 2
+    return values | own.get(name, {})
+
+
+def arguments(name, weighted):
+    values = {
+        'x': leaf(N, 3, C) if name == 'DNAConv' else leaf(N, C),
+        'x_0': leaf(N, C),
+        'pos': leaf(N, 3),
+        'normal': leaf(N, 3).detach(),
+        'edge_index': edges(),
+        'hyperedge_index': edges(),
+        'pos_edge_index': edges(),
+        'neg_edge_index': edges(seed=1),
+        'edge_type': torch.arange(E) % 3,
+        'node_type': torch.arange(N) % 3,
+        'x_dict': {'a': leaf(N, C), 'b': leaf(N, C)},
+        'edge_index_dict': {r: edges(seed=n) for n, r in enumerate(RELATIONS)},
+    }
+    if name in ('GINEConv', 'NNConv', 'PDNConv', 'HEATConv', 'GMMConv'):
+        values['edge_attr'] = leaf(E, 3 if name == 'GMMConv' else C)
+    if (
+        weighted and name != 'FAConv'
+    ):  # which takes weights only if it does not normalise
+        values['edge_weight'] = (
+            torch.rand(E).double().requires_grad_(weighted == 'learned')
+        )
+    if name == 'HeteroConv':
+        return {key: values[key] for key in ('x_dict', 'edge_index_dict')}
+    parameters = inspect.signature(getattr(pyg, name).forward).parameters
+    return {key: values[key] for key in parameters if key in values}
+
+
+@pytest.mark.parametrize('weighted', [None, 'constant', 'learned'])
+@pytest.mark.parametrize('name', sorted({*pyg.conv.__all__} - {*CANNOT_RUN}))
+def test_it_gives_pygs_numbers_on_the_route_that_is_pinned(name, weighted):
+    layer = getattr(pyg, name)(**settings(name))
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    found = compare(layer, **arguments(name, weighted))
+    assert names(found) == {'fused' if name in FUSED else 'pyg'}, found
+
+
+@pytest.mark.parametrize('name', ['APPNP', 'GCNConv', 'SGConv', 'SSGConv', 'TAGConv'])
+@pytest.mark.parametrize(
+    'options',
+    [{}, {'cached': True}, {'improved': True}, {'add_self_loops': False}]
+    + [{'normalize': False}, {'dropout': 0.5}, {'aggr': 'mean'}]
+    + [{'flow': 'target_to_source'}],
+    ids=str,
+)
+@pytest.mark.filterwarnings('error::UserWarning')
+def test_pygs_namesakes_of_our_layers(name, options):
+    cls = getattr(pyg, name)
+    known = {*inspect.signature(cls).parameters, 'aggr', 'flow'}
+    options = {key: options[key] for key in options.keys() & known}
+    for weighted in None, 'constant':
+        (route,) = compare(
+            cls(**settings(name), **options), **arguments(name, weighted)
+        ).values()
+        keeps_x = 'cached' in options and 'SGConv' in name
+        assert (f'our {name}' in route.reason) != (keeps_x or 'dropout' in options)

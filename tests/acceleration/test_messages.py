@@ -1,0 +1,254 @@
+"""Users' own layers: what is a weighted sum, and what only looks like one."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch.testing import assert_close
+from torch_geometric import EdgeIndex
+
+from pyg_dagnn import accelerate, routes
+from pyg_dagnn.acceleration import messages
+from pyg_dagnn.graph import CSR
+from tests.acceleration.helpers import (
+    C,
+    Custom,
+    E,
+    N,
+    Net,
+    bag_of_words,
+    compare,
+    edges,
+    leaf,
+    names,
+)
+from tests.oracle import SPARSE_FORMS, in_form, random_graph
+
+
+class Triple(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return torch.from_numpy(3 * x.detach().numpy())
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 3 * grad + 0 * ctx.saved_tensors[0]
+
+
+@torch.jit.script
+def scripted(x):
+    return x.mul_(2).sin()
+
+
+def edit_the_weights_afterwards(layer, x_i, x_j, w):
+    w = w * 1
+    out = w[:, None] * x_j
+    w.zero_()
+    return out
+
+
+SUMS = {
+    'x_j': lambda layer, x_i, x_j, w: x_j,
+    'x_i': lambda layer, x_i, x_j, w: x_i * w[:, None],
+    'weighted': lambda layer, x_i, x_j, w: w.view(-1, 1) * x_j,
+    'divided': lambda layer, x_i, x_j, w: x_j / w.unsqueeze(-1),
+    'twice': lambda layer, x_i, x_j, w: 0.5 * torch.mul(x_j, w[:, None]) / 3,
+    'masked': lambda layer, x_i, x_j, w: (w > 0)[:, None] * x_j,
+    'narrow weights': lambda layer, x_i, x_j, w: w.half()[:, None].detach() * x_j,
+    'weights from x_i': lambda layer, x_i, x_j, w: x_i.sum(1, True) * x_j,
+    'heads': lambda layer, x_i, x_j, w: (
+        x_j.view(-1, 2, 3) * torch.stack([w, -w], 1)[..., None]
+    ).reshape(E, C),
+    'random weights': lambda layer, x_i, x_j, w: F.dropout(w)[:, None] * x_j,
+}
+OTHERS = {
+    'a channel each': lambda layer, x_i, x_j, w: w[:C] * x_j,
+    'a difference': lambda layer, x_i, x_j, w: x_j - x_i,
+    'a product': lambda layer, x_i, x_j, w: x_j * x_i,
+    'a shift': lambda layer, x_i, x_j, w: w[:, None] * x_j + 1,
+    'a reciprocal': lambda layer, x_i, x_j, w: w[:, None] / x_j,
+    'floored': lambda layer, x_i, x_j, w: x_j.detach().div(0.1, rounding_mode='floor'),
+    'a relu': lambda layer, x_i, x_j, w: (w[:, None] * x_j).relu(),
+    'weights from x_j': lambda layer, x_i, x_j, w: x_j * x_j.norm(dim=1, keepdim=True),
+    'broadcast up': lambda layer, x_i, x_j, w: w[:2, None, None] * x_j,
+    'other heads': lambda layer, x_i, x_j, w: (
+        (x_j.view(E, 2, 3) * w[:2, None]).view(E, 3, 2) * w[:3, None]
+    ).view(E, C),
+    'other edges': lambda layer, x_i, x_j, w: (x_j.view(C, E) * w[:C, None]).view(E, C),
+    'an edited view': lambda layer, x_i, x_j, w: (x_j.view(E, 2, 3).mul_(2), x_j)[1],
+    'an edited base': lambda layer, x_i, x_j, w: (x_j.view(E, C), x_j.mul_(2))[0],
+    'in place': lambda layer, x_i, x_j, w: x_j.mul_(2),
+    'edited': lambda layer, x_i, x_j, w: (x_j[:5].zero_(), x_j)[1],
+    'detached': lambda layer, x_i, x_j, w: w[:, None] * x_j.detach(),
+    'without gradients': lambda layer, x_i, x_j, w: torch.no_grad()(torch.mul)(x_j, 2),
+    'dropout': lambda layer, x_i, x_j, w: F.dropout(w)[:, None] * F.dropout(x_j),
+    'running statistics': lambda layer, x_i, x_j, w: layer.norm(x_i) * x_j,
+    'a linear layer': lambda layer, x_i, x_j, w: layer.lin(x_j),
+    'an autograd.Function': lambda layer, x_i, x_j, w: Triple.apply(w[:, None] * x_j),
+    'TorchScript': lambda layer, x_i, x_j, w: scripted(x_j) + x_j.detach(),
+    'a constructor': lambda layer, x_i, x_j, w: (
+        torch.as_tensor(x_j, dtype=torch.cdouble).real
+    ),
+}
+
+
+@pytest.mark.parametrize('aggr', ['sum', 'mean'])
+@pytest.mark.parametrize('learned', [False, True])
+@pytest.mark.parametrize('name', SUMS | OTHERS)
+def test_a_message(name, learned, aggr):
+    layer = Custom((SUMS | OTHERS)[name], aggr=aggr)
+    found = compare(layer, leaf(N, C), edges(), leaf(E).requires_grad_(learned))
+    assert names(found) == {'fused' if name in SUMS else 'pyg'}
+
+
+def test_as_many_channels_as_edges():
+    layer = Custom(lambda layer, x_i, x_j, w: w * x_j)
+    assert names(compare(layer, leaf(N, E), edges(), leaf(E))) == {'pyg'}
+
+
+def test_weights_that_are_edited_after_their_use():
+    layer, x = Custom(edit_the_weights_afterwards), leaf(N, C).detach()
+    assert names(compare(layer, x, edges(), leaf(E).detach())) == {'fused'}
+
+
+@pytest.mark.parametrize('aggr', ['sum', 'mean'])
+@pytest.mark.parametrize(
+    'node_dim, x, w',
+    [
+        (0, (N, 3, C), (E, 3, 1)),
+        (0, (N, 3, C), (E, 1, 1)),
+        (0, (N, 2, 3, C), (3, 1)),
+        (-2, (2, N, C), (E, 1)),
+        (-2, (2, N, C), (2, E, 1)),
+        (1, (2, N, 3, C), (E, 3, 1)),
+    ],
+)
+def test_heads_and_batches(node_dim, x, w, aggr):
+    layer = Custom(lambda layer, x_i, x_j, w: w * x_j, node_dim=node_dim, aggr=aggr)
+    assert names(compare(layer, leaf(*x), edges(), leaf(*w))) == {'fused'}
+
+
+def edit_x_first(layer, out, x):
+    x.detach().numpy()[:] = 0
+    return layer.lin(out)
+
+
+AFTERWARDS = {
+    'x is edited': edit_x_first,
+    'it is edited': lambda layer, out, x: layer.lin(out.mul_(2)),
+    'it is used twice': lambda layer, out, x: (layer.lin(out), out),
+    'scaled': lambda layer, out, x: (
+        (out / x.norm(dim=1, keepdim=True)) @ layer.lin.weight.t()
+    ),
+    'an autograd.Function': lambda layer, out, x: (Triple.apply(out), layer.lin(out)),
+    'TorchScript': lambda layer, out, x: (scripted(out), layer.lin(out)),
+    'NumPy': lambda layer, out, x: torch.tensor(out.tolist()),
+    'no gradient': lambda layer, out, x: (torch.no_grad()(layer.lin)(out), out.sin()),
+    'vmap': lambda layer, out, x: torch.vmap(layer.lin)(out),
+}
+
+
+@pytest.mark.parametrize('name', AFTERWARDS)
+def test_what_follows_a_sum_that_is_put_off(name):
+    found = compare(Custom(finish=AFTERWARDS[name]), leaf(N, C), edges())
+    assert names(found) == {'fused'}
+
+
+def test_no_stand_in_outlives_the_call():
+    def keep(layer, out, x):
+        layer.kept = out
+        return layer.lin(out)
+
+    plain, x = Custom(finish=keep).double(), leaf(N, C)
+    layer = accelerate(copy.deepcopy(plain))
+    assert_close(layer(x, edges()), plain(x, edges()))
+    assert 'a linear layer goes first' in routes(layer)[''].reason
+    assert type(layer.kept) is torch.Tensor
+    assert_close(layer.kept, plain.kept)
+    assert (
+        vars(layer).keys() - vars(plain).keys()
+        == vars(accelerate(Net())).keys() - vars(Net()).keys()
+    )
+
+
+@pytest.mark.parametrize('flow', ['source_to_target', 'target_to_source'])
+@pytest.mark.parametrize('cls', [pyg.SAGEConv, pyg.GraphConv])
+def test_bipartite(cls, flow):
+    sizes = (N, 5) if flow == 'source_to_target' else (N, N)
+    x = tuple(leaf(size, C) for size in sizes)
+    assert names(compare(cls(C, 2, flow=flow), x, edges(*sizes))) == {'fused'}
+
+
+def test_to_hetero_before_and_after():
+    index = {('a', 'to', 'b'): edges(N, 5), ('b', 'to', 'a'): edges(5, N)}
+    x, metadata = {'a': bag_of_words(), 'b': bag_of_words(5)}, (['a', 'b'], [*index])
+    model = pyg.to_hetero(Net(), metadata)
+    found = compare(model, x, index)
+    assert names(found) == {'fused'}
+    assert 'sparse' in found['first.a__to__b'].reason
+    converted = pyg.to_hetero(accelerate(Net()), metadata)
+    converted.load_state_dict(model.state_dict())
+    assert_close(converted(x, index), model(x, index))
+    assert names(routes(converted)) == {'fused'}
+
+
+@pytest.mark.parametrize('form', ['EdgeIndex', *SPARSE_FORMS[:2], SPARSE_FORMS[-1]])
+@pytest.mark.parametrize('cls', [pyg.SAGEConv, pyg.GCNConv, pyg.GATConv, Custom])
+def test_other_forms_of_graph(cls, form):
+    adj = in_form(form, *random_graph(N, loops=False), N)[0]
+    compare(Custom() if cls is Custom else cls(C, 2), leaf(N, C), adj)
+
+
+def test_a_sorted_edge_index():
+    index = EdgeIndex(edges(), sparse_size=(N, N)).sort_by('col')[0]
+    assert names(compare(Custom(), leaf(N, C), index)) == {'fused'}
+
+
+@pytest.mark.parametrize('cls', [pyg.SAGEConv, pyg.GCNConv, pyg.GATConv])
+def test_a_graph_is_sorted_once_and_any_edit_is_seen(cls, monkeypatch):
+    sorts, sort = [], CSR.from_entries
+    monkeypatch.setattr(CSR, 'from_entries', lambda *a: sorts.append(1) or sort(*a))
+    plain, x, index = Net(cls), leaf(N, 40), edges(seed=81)
+    model = accelerate(copy.deepcopy(plain))
+    for _ in range(2):
+        model(x, index)
+    assert len(sorts) == 1
+    index.numpy()[:] = edges(seed=82)
+    assert_close(model(x, index), plain(x, index))
+
+
+@pytest.mark.parametrize('cls', [pyg.SAGEConv, pyg.GCNConv, pyg.GATConv])
+@pytest.mark.parametrize('end', [0, 1])
+@pytest.mark.parametrize('node', [-1, N])
+def test_an_index_out_of_range_is_pygs_error(cls, end, node):
+    index = edges()
+    index[end, 7] = node
+    errors = []
+    for layer in cls(C, 2), accelerate(cls(C, 2)):
+        with pytest.raises((IndexError, RuntimeError, ValueError)) as caught:
+            layer(torch.randn(N, C), index)
+        errors.append((caught.type, str(caught.value)))
+    assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize('rows', [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize('weights', [torch.float32, torch.float64])
+def test_mixed_types(rows, weights):
+    x, w = torch.randint(-3, 4, (N, C)).to(rows), torch.randint(4, (E,)).to(weights)
+    assert names(compare(Custom(SUMS['weighted']), x, edges(), w)) == {'fused'}
+
+
+@pytest.mark.parametrize('cls', [pyg.SAGEConv, pyg.GCNConv, pyg.GATConv])
+@pytest.mark.parametrize('nodes', [0, 3])
+def test_no_edges(cls, nodes):
+    if nodes or cls is not pyg.GATConv:  # which cannot view no rows as heads
+        compare(cls(C, 2), leaf(nodes, C), edges()[:, :0])
+
+
+def test_a_small_graph_is_left_to_pyg(monkeypatch):
+    monkeypatch.setattr(messages, 'MIN_MESSAGE_SIZE', E * C + 1)
+    found = compare(Custom(), leaf(N, C), edges())
+    assert found[''] == ('pyg', 'the graph is too small to gain')
