@@ -19,7 +19,7 @@ from pyg_dagnn import accelerate
 from pyg_dagnn.data import load_dataset
 
 DATA = ('Cora', 'PubMed', 'Photo')
-WITHOUT_ADJ_T = (pyg_models.UsersGCN, nn.ChebConv, nn.EdgeConv, nn.GATConv)
+WITHOUT_ADJ_T = (pyg_models.UsersGCN, nn.ChebConv, nn.EdgeConv)
 Loss = Callable[[Tensor], Tensor]
 
 
@@ -81,7 +81,7 @@ def compare(
     for work in works.values():
         work()
         work()  # a compiled model compiles again once its cache is filled
-    for label, ms in race(works, warm=True).items():
+    for label, ms in race(works, rounds=5, warm=True).items():
         yield {'contender': label, 'ms': ms, 'MiB': peak_mib(works[label], device)}
 
 

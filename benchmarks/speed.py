@@ -7,10 +7,11 @@ from itertools import groupby, product
 
 import torch
 
-from benchmarks import epochs, grand_epoch, layers, series
+from benchmarks import accelerated, epochs, grand_epoch, layers, series
 from benchmarks.harness import Row, publish, read, write
 from benchmarks.runs import PLANETOID
 
+ACCELERATE = 'accelerate: '
 WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     **{f'Epoch, {name}': partial(epochs.epoch, name) for name in PLANETOID},
     **{f'DAGNNProp, {name}': partial(layers.dagnn_prop, name) for name in layers.PROPS},
@@ -35,6 +36,7 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     'K = 200, recompute': layers.deep,
     'GRAND, Cora': partial(grand_epoch.epoch, 'Cora'),
     'GRAND, PubMed': partial(grand_epoch.epoch, 'PubMed'),
+    **{ACCELERATE + name: work for name, work in accelerated.WORK.items()},
 }
 # Only here is it in doubt whether a second thread pays.
 SHORT_HOPS = [
@@ -73,6 +75,12 @@ def main(arguments: list[str]) -> None:
 
     for threads, group in groupby(read(name), lambda row: row['threads']):
         works = [list(same) for _, same in groupby(group, lambda row: row['work'])]
+        theirs = [rows for rows in works if rows[0]['work'].startswith(ACCELERATE)]
+        if theirs:
+            publish(
+                f'accelerate-{args.device}', [against_each(rows) for rows in theirs]
+            )
+        works = [rows for rows in works if rows not in theirs]
         table = [summary(rows[0], rows[0]['work'], rows) for rows in works]
         table[3:3] = [
             summary(row, row['work'].replace('Epoch', label), rows)
@@ -82,6 +90,22 @@ def main(arguments: list[str]) -> None:
             if row['contender'] == contender
         ]
         publish(f'{name}-{threads}' if on_cpu else name, table)
+
+
+def against_each(rows: list[Row]) -> Row:
+    """An accelerated model, which comes first, beside each form of PyG's."""
+    ours, plain = rows[:2]
+    ratios = {
+        r['contender']: f'{float(r["ms"]) / float(ours["ms"]):.2f}×' for r in rows
+    }
+    return {
+        'Work': ours['work'].removeprefix(ACCELERATE),
+        'Ours, ms': float(ours['ms']),
+        'Against PyG': ratios['PyG, edge_index'],
+        'Compiled': ratios.get('PyG, compiled', ''),
+        'Torch CSR': ratios.get('PyG, torch CSR', ''),
+        'Peak MiB: ours / PyG': f'{float(ours["MiB"]):,.0f} / {float(plain["MiB"]):,.0f}',
+    }
 
 
 def summary(ours: Row, work: str, rows: list[Row]) -> Row:

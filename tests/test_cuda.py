@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 from pyg_dagnn import DAGNN, GCN, TrainConfig, fit
 from pyg_dagnn.dispatch import routing
+from pyg_dagnn.ops.backend import can_run_triton
 from pyg_dagnn.training import step
+from tests.acceleration import helpers
 from tests.oracle import (
     FORMS,
     ONE_HOP,
@@ -147,3 +150,14 @@ def test_a_replayed_epoch_equals_a_launched_one(make, consistency, monkeypatch):
         histories.append(torch.tensor(fit(make().cuda(), data, config).history))
     assert_close(*histories, rtol=1e-4, atol=1e-4)
     assert histories[0][-1, -1] > 0.8
+
+
+@pytest.mark.parametrize('conv', [pyg.GCNConv, pyg.SAGEConv, pyg.GATConv])
+@pytest.mark.parametrize('large', [False, True])
+def test_accelerate_sorts_only_a_large_graph(conv, large, monkeypatch):
+    monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 0 if large else 10**6)
+    x = torch.randn(3000, 40, dtype=torch.float64, device='cuda', requires_grad=True)
+    index = torch.randint(3000, (2, 20_000), device='cuda')
+    found = helpers.compare(helpers.Net(conv).cuda(), x, index)
+    kernels = large and can_run_triton(x.device)
+    assert helpers.names(found) == {'fused' if kernels else 'pyg'}

@@ -22,6 +22,7 @@ def run(pytestconfig, monkeypatch, capsys):
     'command',
     [
         'dagnn --epochs 100 --dropout 0.2',
+        'accelerate --epochs 100',
         'gcn --epochs 100',
         'appnp --epochs 100',
         'gpr_gnn --epochs 100',

@@ -1,7 +1,7 @@
 """One call of a `MessagePassing` layer that is not ours: which route, and why."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import torch_geometric
@@ -17,6 +17,9 @@ from pyg_dagnn.dispatch.modules import overrides, step_is_hooked
 from pyg_dagnn.dispatch.routing import FUSED, Route, reduction
 
 PYG = 'pyg'
+TINY = Route(PYG, messages.TOO_SMALL)
+UNFUSABLE = Route(PYG, messages.NO_SUM)
+MIN_SIZE = 4096  # numbers, in the largest argument of a layer
 KNOWN_VERSIONS = ('2.6.', '2.7.', '2.8.')  # whose own layers' equations we have checked
 _STEPS = ('propagate', 'message', 'aggregate', 'message_and_aggregate', 'edge_update')
 _SIGNATURES = {
@@ -37,6 +40,20 @@ def unknown_insides(layer: MessagePassing) -> str | None:
     if missing:
         return f'PyG {torch_geometric.__version__} has changed {missing[0]}'
     return None
+
+
+def is_tiny(arguments: Iterable[object]) -> bool:
+    """Whether even a closer look at the call would cost more than it could save."""
+    for value in arguments:
+        if isinstance(value, Tensor):
+            tiny = value.numel() < MIN_SIZE
+        elif isinstance(value, tuple):
+            tiny = is_tiny(value)
+        else:
+            tiny = value is None or isinstance(value, (int, float))
+        if not tiny:
+            return False
+    return True
 
 
 def why_not(layer: MessagePassing) -> str | None:
@@ -61,11 +78,10 @@ def why_not(layer: MessagePassing) -> str | None:
 def run(
     layer: MessagePassing,
     scope: Scope,
-    call: Callable[..., object],
     args: Sequence[Tensor],
     kwargs: Mapping[str, Tensor],
 ) -> object:
-    """`call(layer, *args, **kwargs)`, on the fastest route."""
+    """Call the layer, on the fastest route."""
     if (ours := NAMESAKES.get(type(layer).forward)) and is_as_in_pyg(layer):
         out = run_as(ours, layer, Arguments(*args, **kwargs))
         if out is not None:
@@ -78,7 +94,7 @@ def run(
     for name, step in steps.items():
         layer.__dict__[name] = partial(step, layer)
     try:
-        return call(layer, *args, **kwargs)
+        return type(layer)._call_impl(layer, *args, **kwargs)
     finally:
         for name in steps:
             layer.__dict__.pop(name, None)  # another thread may have been first
@@ -99,5 +115,5 @@ def is_as_in_pyg(layer: MessagePassing) -> bool:
 
 def route_taken(scope: Scope) -> Route:
     if scope.gains:
-        return Route(FUSED, '; '.join([*scope.gains, *scope.refusals]))
+        return Route(FUSED, '; '.join([*scope.gains, *scope.remarks, *scope.refusals]))
     return Route(PYG, '; '.join(scope.refusals) or 'it gathered no messages')

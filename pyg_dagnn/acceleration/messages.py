@@ -23,7 +23,10 @@ from pyg_dagnn.graph import CSR, Pattern
 from pyg_dagnn.graph.edges import needs_gradient
 from pyg_dagnn.ops.hops import as_channels
 
-MIN_MESSAGE_SIZE = 1 << 16  # numbers; PyG gathers fewer before we have looked at them
+MIN_WORK = 400_000  # edges times channels; PyG does less before we have sorted a graph
+EDGE_WORK = 32  # to PyG, finding an edge's rows costs as much as this many channels
+NO_SUM = 'message is not x_j times a weight'
+TOO_SMALL = 'the graph is too small to gain'
 
 
 def gather(layer: MessagePassing, src: Tensor, index: Tensor) -> Tensor:
@@ -54,7 +57,7 @@ def aggregate(
                 out = _product(scope, layer, inputs, index, dim_size)
             if out is not None:
                 return out
-        scope.refusals[scope.doubt or 'message is not x_j times a weight'] = None
+        scope.refusals[scope.doubt or NO_SUM] = None
     return type(layer).aggregate(layer, inputs, index, ptr, dim_size)
 
 
@@ -84,8 +87,9 @@ def _stand_in(
 def _why_gather(src: Tensor, index: Tensor, node_dim: int) -> str | None:
     if index.dtype != torch.int64 or index.device != src.device:
         return "edge_index is not of type long, on x's device"
-    if index.numel() * src.numel() < max(MIN_MESSAGE_SIZE * src.size(node_dim), 1):
-        return 'the graph is too small to gain'
+    channels = src.numel() // max(src.size(node_dim), 1)
+    if not channels or index.numel() * (channels + EDGE_WORK) <= MIN_WORK:
+        return TOO_SMALL
     return why_not_on_device(src, index.numel())
 
 

@@ -74,9 +74,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor 
     if term is None or scope is None or isinstance(term, Messages):
         return None
     if isinstance(term, Sparse):
-        scope.gains['the features are sparse'] = None
+        scope.remarks['the features are sparse'] = None
     elif narrows(weight):
-        scope.gains['a linear layer goes first'] = None
+        scope.remarks['a linear layer goes first'] = None
     else:
         return None
     return term.linear(weight, bias)

@@ -60,6 +60,7 @@ class Scope:
         self.outer = _CURRENT.get()
         self.waiting: dict[int, weakref.ref[Tensor]] = {}
         self.gains: dict[str, None] = {}  # in the order in which they were noted
+        self.remarks: dict[str, None] = {}
         self.refusals: dict[str, None] = {}
         self.doubt: str | None = None  # why the last rows were gathered after all
         self.patterns: list[object] = []

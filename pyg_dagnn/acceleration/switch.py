@@ -3,7 +3,7 @@
 import copy
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn.acceleration import layers
 from pyg_dagnn.acceleration.features import mark_features
-from pyg_dagnn.acceleration.scope import NoScope, Scope, current_scope
+from pyg_dagnn.acceleration.scope import Mode, NoScope, Scope, current_scope
 from pyg_dagnn.dispatch import cache
 from pyg_dagnn.dispatch.modules import is_hooked
 from pyg_dagnn.dispatch.routing import LAST, Route
@@ -95,6 +95,7 @@ class Call:
         self.dropout = dropout
         ours = isinstance(module, Propagation)  # which picks its own route
         self.is_layer = isinstance(module, MessagePassing) and not ours
+        self._unfusable: set[tuple[object, ...]] = set()
 
     def install(self) -> None:
         methods = (self, self.reduce, self.replicate)
@@ -109,6 +110,10 @@ class Call:
         if not self.is_layer and not hooked and current_scope() is not None:
             return call(module, *args, **kwargs)
 
+        if self.is_layer and not hooked and layers.is_tiny((*args, *kwargs.values())):
+            LAST[module] = layers.TINY
+            return call(module, *args, **kwargs)
+
         if reason := 'it has a hook' if hooked else self._why_not(module):
             if self.is_layer:
                 LAST[module] = Route(layers.PYG, reason)
@@ -119,9 +124,30 @@ class Call:
             mark_features(scope, (args, kwargs))
             if not self.is_layer:
                 return call(module, *args, **kwargs)
-            out = layers.run(module, scope, call, args, kwargs)
-            LAST[module] = layers.route_taken(scope)
-            return out
+            return self._run_layer(module, scope, args, kwargs)
+
+    def _run_layer(
+        self,
+        layer: MessagePassing,
+        scope: Scope,
+        args: Sequence[Tensor],
+        kwargs: Mapping[str, Tensor],
+    ) -> object:
+        # Stand-ins slow an unfusable message down, so it gets them once for each kind
+        # of call. A checkpoint needs its two runs to be alike, and so always gets them.
+        kind = (
+            layer.training,
+            *kwargs,
+            *(x is None for x in (*args, *kwargs.values())),
+        )
+        if kind in self._unfusable and not Mode.now().checkpoint:
+            LAST[layer] = layers.UNFUSABLE
+            return type(layer)._call_impl(layer, *args, **kwargs)
+        out = layers.run(layer, scope, args, kwargs)
+        LAST[layer] = route = layers.route_taken(scope)
+        if route == layers.UNFUSABLE:
+            self._unfusable.add(kind)
+        return out
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
         """The module's `__reduce_ex__`: a copy gets a `Call` of its own."""

@@ -78,7 +78,7 @@ class Step(Term):
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         out = self.function(*(operand.linear(weight) for operand in self.operands))
-        return out if bias is None else out + bias
+        return out if bias is None else out.add_(bias)
 
 
 class Origin(NamedTuple):

@@ -105,9 +105,9 @@ class _Linear(torch.autograd.Function):
             return *[None] * 4, *traced_gradients(ctx.unfused, (weight, bias), grad)
         width, lanes = _tiling(len(weight), weight.element_size())
         grad_w = array(weight.size(1), width, dtype=scale.dtype)
-        kernels.scatter(
-            threads, X, resized(view(grad), width, threads, lanes), scale, grad_w
-        )
+        padded = resized(view(grad), width, threads, lanes)
+        part = kernels.slice_lanes(width, threads)
+        kernels.scatter(threads, X, padded, scale, grad_w, part)
         grad_b = grad.sum(0) if ctx.needs_input_grad[-1] else None
         return *[None] * 4, like_weight(grad_w, weight), grad_b
 

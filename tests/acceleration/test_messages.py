@@ -10,7 +10,6 @@ from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 
 from pyg_dagnn import accelerate, routes
-from pyg_dagnn.acceleration import messages
 from pyg_dagnn.graph import CSR
 from tests.acceleration.helpers import (
     C,
@@ -102,6 +101,18 @@ def test_a_message(name, learned, aggr):
     layer = Custom((SUMS | OTHERS)[name], aggr=aggr)
     found = compare(layer, leaf(N, C), edges(), leaf(E).requires_grad_(learned))
     assert names(found) == {'fused' if name in SUMS else 'pyg'}
+
+
+def test_an_unfusable_message_is_tried_once_for_each_kind_of_call():
+    def send(layer, x_i, x_j, w):
+        kinds.append(type(x_j))
+        return F.dropout(x_j, 0.5, layer.training)
+
+    layer, kinds = accelerate(Custom(send)), []
+    for training in True, True, False, False:
+        layer.train(training)(leaf(N, C), edges())
+        assert names(routes(layer)) == {'pyg' if training else 'fused'}
+    assert [kind is torch.Tensor for kind in kinds] == [False, True, False, False]
 
 
 def test_as_many_channels_as_edges():
@@ -248,7 +259,17 @@ def test_no_edges(cls, nodes):
         compare(cls(C, 2), leaf(nodes, C), edges()[:, :0])
 
 
-def test_a_small_graph_is_left_to_pyg(monkeypatch):
-    monkeypatch.setattr(messages, 'MIN_MESSAGE_SIZE', E * C + 1)
-    found = compare(Custom(), leaf(N, C), edges())
+@pytest.mark.parametrize('nodes', [N, 1000])
+def test_a_small_graph_is_left_to_pyg(nodes, monkeypatch):
+    monkeypatch.undo()
+    found = compare(Custom(), leaf(nodes, C), edges())
     assert found[''] == ('pyg', 'the graph is too small to gain')
+
+
+def test_a_graph_of_coras_size_is_not(monkeypatch):
+    monkeypatch.undo()
+    index = torch.randint(3000, (2, 11_000))
+    found = compare(Net(), bag_of_words(4000), index)
+    assert found['first'].reason == (
+        'message is a weighted sum; a linear layer goes first; the features are sparse'
+    )

@@ -16,10 +16,10 @@ from pyg_dagnn.jit.simd import ragged, tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import hop_kernels as kernels
 from pyg_dagnn.ops.cpu.padding import resized
-from pyg_dagnn.ops.cpu.schedule import Schedule, schedule
+from pyg_dagnn.ops.cpu.schedule import schedule
 
 Reach = Array | None
-MIN_ROW_WORK = 20  # a narrower row takes as long: finding it is most of the work
+MIN_ROW_WORK = 20  # in one hop, a narrower row takes as long: finding it is the work
 MIN_SLAB_CHANNELS = 256
 MAX_SLAB_BYTES = 8 << 20  # a series holds three, and a larger one leaves the L3 cache
 
@@ -36,7 +36,7 @@ class _Sweep:
         self.A = A = matrix.derive(schedule)
         self.channels, self.dtype, self.whole = x.size(1), A.value.dtype, reach is None
         self.width, self.lanes = tiling(self.channels, x.element_size())
-        self.threads = _threads(A, self.width)
+        self.threads = thread_count((A.col.size + A.order.size) * self.width)
         if not pad and self.width != self.channels:
             self.width, self.lanes = self.channels, ragged(self.lanes)
         self.hubs = np.empty((A.segment_row.size, self.width), self.dtype)
@@ -84,12 +84,9 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
         lanes = ragged(lanes)
     hubs = np.empty((A.segment_row.size, channels), dtype)
     out = array(A.order.size, channels, dtype=dtype)
-    kernels.product(_threads(A, width), A, numbers, hubs, out, lanes)
+    threads = thread_count((A.col.size + A.order.size) * max(width, MIN_ROW_WORK))
+    kernels.product(threads, A, numbers, hubs, out, lanes)
     return tensor(out)
-
-
-def _threads(A: Schedule, width: int) -> int:
-    return thread_count((A.col.size + A.order.size) * max(width, MIN_ROW_WORK))
 
 
 def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:

@@ -21,8 +21,13 @@ from pyg_dagnn.jit.simd import (
 from pyg_dagnn.jit.threads import parallel_for
 
 BLOCK_ROWS = 128
-SLICE = 16  # hidden units, one cache line of them, for each task of `grad_w1`
-_SLICE_LANES = (False,) * (SLICE // 4)
+SLICE = 16  # hidden units, one cache line of them: the least for a task of `grad_w1`
+
+
+def slice_lanes(width: int, threads: int) -> Lanes:
+    """Each task of `grad_w1` reads all entries, so it takes two slices if they last."""
+    double = width % (2 * SLICE * threads) == 0
+    return (False,) * (SLICE // (2 if double else 4))
 
 
 class Features(NamedTuple):
@@ -175,10 +180,12 @@ def _backward(
 
 
 @helper
-def _scatter(task: int, X: Features, grad: Array, scale: Any, grad_w1: Array) -> None:
+def _scatter(
+    task: int, X: Features, grad: Array, scale: Any, grad_w1: Array, lanes: Lanes
+) -> None:
     """grad_w1 = dropout(X)^T grad. Tasks own columns, so none needs a transpose."""
     col, value, kept = pointer(X.col), pointer(X.value), pointer(X.kept)
-    c, lanes = task * SLICE, _SLICE_LANES
+    c = task * length(lanes)
     for j in range(len(grad_w1)):
         store(grad_w1, j, c, zeros(grad, lanes))
     for i in range(len(grad)):
@@ -195,7 +202,7 @@ def linear(threads: int, blocks: int, *args: Any) -> None:
 
 @kernel
 def scatter(threads: int, *args: Any) -> None:
-    parallel_for(_scatter, args[1].shape[1] // SLICE, threads, args)
+    parallel_for(_scatter, args[1].shape[1] // length(args[-1]), threads, args)
 
 
 @kernel
@@ -231,8 +238,9 @@ def backward(
     sums: Array,
     grad_w1: Array,
     lanes: Lanes,
+    part: Lanes,
 ) -> None:
     args = (grad, hidden, w2, scale, grad_hidden, sums, lanes)
     parallel_for(_backward, len(sums), threads, args)
-    tasks = hidden.shape[1] // SLICE
-    parallel_for(_scatter, tasks, threads, (X, grad_hidden, scale, grad_w1))
+    tasks = hidden.shape[1] // length(part)
+    parallel_for(_scatter, tasks, threads, (X, grad_hidden, scale, grad_w1, part))
