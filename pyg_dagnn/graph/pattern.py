@@ -1,6 +1,6 @@
 """A graph's structure, sorted once for any weights."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -17,12 +17,10 @@ class Pattern:
         self.source = source
         self.target = target
         self.shape = shape
-        dtype = torch.int32 if len(source) < 2**31 else torch.int64
-        number = torch.arange(len(source), dtype=dtype, device=source.device)
+        number = _count(len(source), source.device)
         # Its value at each entry is the number of that edge, and so is its transpose's.
-        self.numbers = CSR.from_entries(target, source, number, shape, dtype)
+        self.numbers = CSR.from_entries(target, source, number, shape, number.dtype)
         self._constants: dict[tuple[torch.dtype, bool], CSR] = {}
-        self._heads: dict[int, Pattern] = {}
 
     @classmethod
     def shared(
@@ -49,18 +47,25 @@ class Pattern:
 
     def averaged(self, weight: Tensor) -> Tensor:
         """Each edge's weight over the number of edges into its target."""
-        return weight / self.numbers.rowptr.diff().index_select(0, self.target)
+        count = self.numbers.rowptr.diff().index_select(0, self.target)
+        return weight / (count if weight.dim() == 1 else count[:, None])
 
-    def per_head(self, heads: int) -> 'Pattern':
-        """One copy of the graph for each head: node i H + h, and edge e H + h."""
-        if heads not in self._heads:
-            with torch.inference_mode(False):
-                head = torch.arange(heads, device=self.source.device)
-                source = (self.source.long()[:, None] * heads + head).flatten()
-                target = (self.target.long()[:, None] * heads + head).flatten()
-                shape = (self.shape[0] * heads, self.shape[1] * heads)
-                self._heads[heads] = Pattern(source, target, shape)
-        return self._heads[heads]
+    @cached_property
+    def entries(self) -> CSR:
+        """The matrix whose value at each entry, in its transpose too, is its place."""
+        numbers = self.numbers
+        with torch.inference_mode(False):
+            place = _count(len(numbers.col), numbers.col.device)
+        return CSR(numbers.rowptr, numbers.col, place, self.shape[1])
+
+    def sorted(self, x: Tensor) -> Tensor:
+        """Rows for the edges, in the order of the entries."""
+        return x.index_select(0, self.numbers.value)
+
+
+def _count(size: int, device: torch.device) -> Tensor:
+    dtype = torch.int32 if size < 2**31 else torch.int64
+    return torch.arange(size, dtype=dtype, device=device)
 
 
 class _Weighted(CSR):

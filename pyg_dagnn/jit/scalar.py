@@ -33,28 +33,34 @@ def count_ones(_: Any, word: Any) -> Any:
     return types.int64(word), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(-x)), to the precision of x."""
-    return 1.0 / (1.0 + math.exp(-x))
+def exp(x: Any) -> Any:
+    """To the precision of x."""
+    return math.exp(x)
 
 
-def _sigmoid32(x: Any) -> Any:
+def _exp32(x: Any) -> Any:
     # A call to libm would cost more than the hop that it gates, so this splits
     # exp(t) into 2^n exp(r) with |r| <= ln(2) / 2 and sums the series of exp(r).
-    t = f32(89) if x < f32(-89) else -x  # 2^128 is infinite: the gate shuts fully
-    t = f32(-87) if t < f32(-87) else t
+    t = f32(89) if x > f32(89) else x  # 2^128 is infinite
+    t = f32(-88) if t < f32(-88) else t  # and 2^-127 comes out as zero
     rounded = t * f32(1.442695041) + _ROUNDER
     n = rounded - _ROUNDER
     r = t - n * f32(0.693359375) + n * f32(2.12194440e-4)  # ln(2), in two parts
     series = f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040))
     series = f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * series))
     series = f32(1) + r * (f32(1) + r * series)
-    return f32(1) / (f32(1) + series * _power_of_two(rounded))
+    return series * _power_of_two(rounded)
 
 
-@overload(sigmoid, jit_options={'error_model': 'numpy', 'fastmath': {'contract'}})
+@overload(exp, jit_options={'error_model': 'numpy', 'fastmath': {'contract'}})
 def _(x: Any) -> Any:
-    return _sigmoid32 if x == types.float32 else sigmoid
+    return _exp32 if x == types.float32 else exp
+
+
+@helper
+def sigmoid(x: float) -> float:
+    one = type(x)(1)
+    return one / (one + exp(-x))
 
 
 @helper

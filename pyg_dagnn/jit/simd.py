@@ -219,6 +219,24 @@ def where_positive(_: Any, sign: Any, row: Any) -> Any:
 
 
 @intrinsic
+def by_sign(_: Any, sign: Any, above: Any, other: Any) -> Any:
+    """A row with the number `above` where `sign` is above zero, and else `other`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = [
+            _repeated(
+                builder, context.cast(builder, number, kind, sign.dtype), sign.count
+            )
+            for number, kind in zip(args[1:], signature.args[1:])
+        ]
+        return builder.select(
+            builder.fcmp_ordered('>', args[0], args[0].type(None)), *rows
+        )
+
+    return sign(sign, above, other), generate
+
+
+@intrinsic
 def nonzero_bits(_: Any, row: Any) -> Any:
     """A word whose bit n is set unless number n of a row of 64 is zero."""
 

@@ -1,14 +1,18 @@
 """The operators in plain torch, for any device. Faster backends give these results.
 
-Nothing here is differentiated: `ops.hops` and `ops.series` supply the gradients.
+The operators that call these supply the gradients.
 Tensors arrive checked, in the dtype of the matrix.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, leaky_relu
 
 from pyg_dagnn.graph.csr import CSR
+
+MIN_PIECE = 4096  # entries; on a small graph, fewer would only add operations
 
 
 def product(matrix: CSR, x: Tensor) -> Tensor:
@@ -99,3 +103,68 @@ def gated_backward(
         if k:
             grad_x = product(matrix.t(), grad_x)
     return grad_x, grad_s, slopes.sum()
+
+
+# The steps of attention. Entry e of `entries` joins source col[e] to its row, and has
+# the row value[e] in tensors [E, H]. Second derivatives do go through these.
+
+
+def edge_dots(entries: CSR, targets: Tensor, sources: Tensor) -> Tensor:
+    """targets_i . sources_j, for each entry and head."""
+    pieces = _pieces(entries)
+    return torch.cat([(targets[i] * sources[j]).sum(-1) for i, j, _ in pieces])
+
+
+def additive_scores(
+    entries: CSR, targets: Tensor, sources: Tensor, att: Tensor, slope: float
+) -> Tensor:
+    """att . leaky_relu(targets_i + sources_j), for each entry and head."""
+    sums = (targets[i] + sources[j] for i, j, _ in _pieces(entries))
+    return torch.cat([(att * leaky_relu(z, slope)).sum(-1) for z in sums])
+
+
+def slope_sums(
+    entries: CSR, weight: Tensor, own: Tensor, other: Tensor, slope: float
+) -> Tensor:
+    """Each row's sum of weight_e leaky_relu'(own_i + other_j)."""
+    out = own.new_zeros(own.shape)
+    for i, j, e in _pieces(entries):
+        w = weight[e][..., None]
+        out.index_add_(0, i, torch.where(own[i] + other[j] > 0, w, w * slope))
+    return out
+
+
+def weighted_sum(entries: CSR, weight: Tensor, x: Tensor) -> Tensor:
+    """Each row's sum of weight_e x_j, for each head."""
+    out = x.new_zeros(entries.shape[0], *x.shape[1:])
+    for i, j, e in _pieces(entries):
+        out = out + torch.zeros_like(out).index_add(0, i, weight[e][..., None] * x[j])
+    return out
+
+
+def edge_softmax(entries: CSR, scores: Tensor) -> Tensor:
+    """exp(score), over its sum in the row."""
+    row = entries.row()
+    top = scores.new_zeros(entries.shape[0], scores.size(1))
+    top.scatter_reduce_(
+        0, row[:, None].expand_as(scores), scores, 'amax', include_self=False
+    )
+    weight = (scores - top[row]).exp()
+    return weight / _row_sums(entries, weight)
+
+
+def edge_softmax_backward(entries: CSR, weight: Tensor, grad: Tensor) -> Tensor:
+    return weight * (grad - _row_sums(entries, weight * grad))
+
+
+def _row_sums(entries: CSR, x: Tensor) -> Tensor:
+    """At each entry, the sum over its row."""
+    row, wide = entries.row(), x if x.is_mps else x.double()
+    sums = wide.new_zeros(entries.shape[0], x.size(1)).index_add(0, row, wide)
+    return sums.to(x.dtype)[row]
+
+
+def _pieces(entries: CSR) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Rows, columns and values, as many at a time as there are nodes."""
+    size = max(*entries.shape, MIN_PIECE)
+    return zip(*(x.split(size) for x in (entries.row(), entries.col, entries.value)))

@@ -6,10 +6,12 @@ import sys
 import torch
 from torch.testing import assert_close
 
-from pyg_dagnn.ops import gpu
+from pyg_dagnn.ops import attention, gpu
 from pyg_dagnn.ops.gpu import hops
+from tests.ops.test_attention import SCORES, fused, problem
+from tests.ops.test_attention import dense as dense_attention
 from tests.ops.test_hops import leaves, matrices
-from tests.oracle import dense_gated, dense_series
+from tests.oracle import assert_same, dense_gated, dense_series
 
 
 def interpret():
@@ -34,6 +36,13 @@ def interpret():
     x = torch.randn(11, 5)
     assert_close(gpu.product(matrix, x), (dense @ x.double()).float())
 
+    attention.backend_for = lambda _: gpu
+    for score in SCORES:
+        for sizes in (4, 5, 12, 2, 3), (3, 6, 90, 1, 40):
+            pattern, tensors = problem(*sizes)
+            got, want = (f(score, pattern, *tensors) for f in (fused, dense_attention))
+            assert_same(got, want, tensors)
+
 
 def compile_for_sm90():
     """Compile each launch with the arguments that the operators really pass."""
@@ -43,21 +52,23 @@ def compile_for_sm90():
 
     seen = set()
 
-    def compile_only(launch, k):
-        if launch.kernel in seen:
+    def compile_only(kernel, args):
+        variant = (kernel, *(arg is None for arg in args))
+        if variant in seen:
             return
-        seen.add(launch.kernel)
-        bound = list(zip(launch.kernel.params, (k, *launch.args), strict=True))
+        seen.add(variant)
+        bound = list(zip(kernel.params, args, strict=True))
+        constants = {p.name: a for p, a in bound if p.is_constexpr or a is None}
         types = {
-            p.name: 'constexpr' if p.is_constexpr else mangle_type(a) for p, a in bound
+            p.name: 'constexpr' if p.name in constants else mangle_type(a)
+            for p, a in bound
         }
-        constants = {p.name: arg for p, arg in bound if p.is_constexpr}
-        source = triton.compiler.ASTSource(launch.kernel, types, constants)
+        source = triton.compiler.ASTSource(kernel, types, constants)
         compiled = triton.compile(source, target=GPUTarget('cuda', 90, 32))
         assert compiled.asm['cubin']
         assert 'atomic' not in compiled.asm['ttir']
 
-    hops._Launch.__call__ = compile_only
+    hops._Launch.__call__ = lambda self, k: compile_only(self.kernel, (k, *self.args))
     matrix, _ = matrices(20, 20, 60, torch.float32, hubs=900)
     x, s, b = leaves((20, 40), 40, 1)
     gates = gpu.gated_forward(matrix, x, s, b, 2, 2, 3)[2]
@@ -65,6 +76,13 @@ def compile_for_sm90():
     gpu.series(matrix, x, s)
     gpu.series_backward(matrix, x, s, x)
     assert len(seen) == 7
+
+    gpu.attention.run = lambda kernel, _, *args: compile_only(kernel, args)
+    attention.backend_for = lambda _: gpu
+    for score in SCORES:
+        pattern, tensors = problem(C=40, dtype=torch.float32)
+        fused(score, pattern, *tensors).sum().backward()
+    assert len(seen) == 7 + 6
 
 
 if __name__ == '__main__':

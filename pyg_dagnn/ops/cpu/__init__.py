@@ -1,5 +1,13 @@
 """The operators as Numba kernels, for float32 and float64 on the CPU."""
 
+from pyg_dagnn.ops.cpu.attention import (
+    additive_scores,
+    edge_dots,
+    edge_softmax,
+    edge_softmax_backward,
+    slope_sums,
+    weighted_sum,
+)
 from pyg_dagnn.ops.cpu.hops import (
     dots,
     gated_backward,
@@ -18,4 +26,10 @@ __all__ = [
     'product',
     'series',
     'series_backward',
+    'additive_scores',
+    'edge_dots',
+    'edge_softmax',
+    'edge_softmax_backward',
+    'slope_sums',
+    'weighted_sum',
 ]

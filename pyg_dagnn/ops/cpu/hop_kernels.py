@@ -20,15 +20,10 @@ from pyg_dagnn.jit.simd import (
     zeros,
 )
 from pyg_dagnn.jit.threads import parallel_for
-from pyg_dagnn.ops.cpu.schedule import SEGMENT, Schedule
+from pyg_dagnn.ops.cpu.schedule import SEGMENT, Schedule, bounds
 
 LOOKAHEAD = 16  # entries between asking for a row and needing it
 MIN_PREFETCH_SIZE = 1 << 19  # numbers; a smaller x is in cache already
-
-
-@helper
-def _bounds(block: int, A: Schedule) -> tuple[int, int]:
-    return block * A.block_rows, min((block + 1) * A.block_rows, A.order.size)
 
 
 @helper
@@ -57,7 +52,7 @@ def _product(
     block: int, A: Schedule, x: Array, hubs: Array, out: Array, lanes: Lanes
 ) -> None:
     """out = A x, given the sums of the hubs' segments."""
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     rowptr, order = pointer(A.rowptr), pointer(A.order)
     for c in range(0, x.shape[1], length(lanes)):
         for n in range(low, high):
@@ -73,7 +68,7 @@ def _product(
 @helper
 def _add(block: int, A: Schedule, c: Any, x: Array, out: Array) -> None:
     """out += c x. A zero adds nothing, not even a NaN."""
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     source, target = pointer(x), pointer(out)
     if c != 0:
         for n in range(low * x.shape[1], high * x.shape[1]):
@@ -82,7 +77,7 @@ def _add(block: int, A: Schedule, c: Any, x: Array, out: Array) -> None:
 
 @helper
 def _clear(block: int, A: Schedule, out: Array) -> None:
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     target = pointer(out)
     for n in range(low * out.shape[1], high * out.shape[1]):
         target[n] = 0
@@ -128,7 +123,7 @@ def _walk(
     else:
         _clear(block, A, out)
     _add(block, A, c, hop, out)
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     row = zeros(x, lanes)
     for j in range(0, x.shape[1], length(lanes)):
         for i in range(low, high):
@@ -154,7 +149,7 @@ def _blend(
     """kept = hop = A previous; gate = sigmoid(hop s + b); out += gate hop."""
     if advance:
         _product(block, A, previous, hubs, hop, lanes)
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     high = min(high, len(out))  # later rows are not wanted
     for c in range(0, kept.shape[1], length(lanes)):
         for i in range(low, min(high, len(kept))):
@@ -186,7 +181,7 @@ def _slope(
     lanes: Lanes,
 ) -> None:
     """slope = (grad . hop) gate (1 - gate); grad_s += slope hop, for each hop."""
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     for k in range(hops.shape[0]):
         hop, gate, slope = hops[k], pointer(gates[k]), pointer(slopes[k])
         for i in range(low, high):
@@ -220,7 +215,7 @@ def _horner(
     """out = A previous + gate grad + slope s."""
     if advance:
         _product(block, A, previous, hubs, out, lanes)
-    low, high = _bounds(block, A)
+    low, high = bounds(block, A)
     high = min(high, len(grad))  # later rows were not wanted
     gate, slope = pointer(gates), pointer(slopes)
     for c in range(0, out.shape[1], length(lanes)):

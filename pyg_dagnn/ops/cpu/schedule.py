@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.jit.compiler import Array, kernel
+from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.simd import pointer
 
 SEGMENT = 4096  # longer rows are cut up, so that a hub occupies every thread
@@ -58,6 +58,12 @@ def schedule(matrix: CSR) -> Schedule:
     return Schedule(
         rowptr, col, value, blocks, block_rows, order, row, start, stop, first
     )
+
+
+@helper
+def bounds(block: int, A: Schedule) -> tuple[int, int]:
+    """The first row of a block, and the one after its last."""
+    return block * A.block_rows, min((block + 1) * A.block_rows, A.order.size)
 
 
 @kernel

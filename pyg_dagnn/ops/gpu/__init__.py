@@ -1,5 +1,13 @@
 """The operators as Triton kernels, for CUDA tensors. Importing this needs Triton."""
 
+from pyg_dagnn.ops.gpu.attention import (
+    additive_scores,
+    edge_dots,
+    edge_softmax,
+    edge_softmax_backward,
+    slope_sums,
+    weighted_sum,
+)
 from pyg_dagnn.ops.gpu.hops import (
     MAX_CHANNELS,
     gated_backward,
@@ -18,4 +26,10 @@ __all__ = [
     'product',
     'series',
     'series_backward',
+    'additive_scores',
+    'edge_dots',
+    'edge_softmax',
+    'edge_softmax_backward',
+    'slope_sums',
+    'weighted_sum',
 ]
