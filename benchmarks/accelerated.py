@@ -1,9 +1,12 @@
 """PyG's models after `accelerate`, against the same models without it."""
 
 import copy
+import importlib.util
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle
+from unittest.mock import MagicMock
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +16,15 @@ from torch_geometric import nn
 from torch_geometric.data import Data
 from torch_geometric.utils import to_torch_csr_tensor
 
-from benchmarks import graphs, pyg_models
+from benchmarks import graphs, layers, pyg_models
 from benchmarks.harness import Row, Work, peak_mib, race
 from pyg_dagnn import accelerate
 from pyg_dagnn.data import load_dataset
 
 DATA = ('Cora', 'PubMed', 'Photo')
+HEADS = [('Photo', 4, 32), ('Computers', 4, 32), ('PubMed', 8, 8), ('Computers', 4, 64)]
 WITHOUT_ADJ_T = (pyg_models.UsersGCN, nn.ChebConv, nn.EdgeConv)
+CLOSE = {'rtol': 1e-3, 'atol': 1e-3}
 Loss = Callable[[Tensor], Tensor]
 
 
@@ -68,7 +73,7 @@ def compare(
     ours, plain = accelerate(copy.deepcopy(model)), copy.deepcopy(model)
     with torch.no_grad():
         got, want = (m.eval()(*calls[0]) for m in (ours, plain))
-    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(got, want, **CLOSE)
     works = {
         'ours': training(ours, loss, *calls),
         'PyG, edge_index': training(plain, loss, *calls),
@@ -78,6 +83,10 @@ def compare(
         works['PyG, compiled'] = training(rival, loss, *calls)
     if sparse_call is not None:
         works['PyG, torch CSR'] = training(copy.deepcopy(model), loss, sparse_call)
+    return timed(works, device)
+
+
+def timed(works: dict[str, Work], device: str) -> Iterator[Row]:
     for work in works.values():
         work()
         work()  # a compiled model compiles again once its cache is filled
@@ -105,6 +114,41 @@ def classify(
 
 def epoch(make: Callable[[int, int], Module], name: str, device: str) -> Iterator[Row]:
     return classify(make, dataset(name), device)
+
+
+def attention(
+    conv: type[nn.MessagePassing], name: str, heads: int, channels: int, device: str
+) -> Iterator[Row]:
+    """One layer on 64 inputs, forward and backward."""
+    index, nodes = layers.graph(name, device)
+    x = torch.randn(nodes, 64, device=device, requires_grad=True)
+    probe = torch.randn(nodes, heads * channels, device=device)
+    layer = conv(64, channels, heads).to(device)
+    contenders = {'ours': accelerate(copy.deepcopy(layer)), 'PyG, edge_index': layer}
+    torch.testing.assert_close(*(m(x, index) for m in contenders.values()), **CLOSE)
+    contenders['PyG, compiled'] = torch.compile(copy.deepcopy(layer))
+    if conv is nn.GATConv and (rival := dgl_gat(index, nodes, heads, channels)):
+        contenders['DGL'] = rival
+
+    def work(model: Callable[[Tensor, Tensor], Tensor]) -> Work:
+        return lambda: model(x, index).backward(probe)
+
+    return timed({label: work(model) for label, model in contenders.items()}, device)
+
+
+def dgl_gat(
+    index: Tensor, nodes: int, heads: int, channels: int
+) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """DGL's GATConv on a graph that is built ahead of time, if DGL is installed."""
+    if not importlib.util.find_spec('dgl'):
+        return None
+    # This part needs an older torch, and GATConv does not use it.
+    sys.modules['dgl.graphbolt'] = sys.modules['dgl.distributed'] = MagicMock()
+    import dgl
+
+    graph = dgl.graph(tuple(index), num_nodes=nodes).add_self_loop()
+    layer = dgl.nn.GATConv(64, channels, heads).to(index.device)
+    return lambda x, _: layer(graph, x).flatten(1)
 
 
 def large_sage(device: str) -> Iterator[Row]:
@@ -161,6 +205,7 @@ def small(make: Callable[[int, int], Module], count: int, device: str) -> Iterat
 
 _SMALL = {
     **pyg_models.MODELS,
+    'GAT': pyg_models.gat,
     'EdgeConv, not fusable': pyg_models.two_layers(pyg_models.edge_conv),
 }
 WORK = {
@@ -168,6 +213,14 @@ WORK = {
         f'{model}, {name}': partial(epoch, make, name)
         for model, make in pyg_models.MODELS.items()
         for name in DATA
+    },
+    **{f'GAT, {name}': partial(epoch, pyg_models.gat, name) for name in DATA},
+    **{
+        f'{conv.__name__} layer, {name}, {heads} heads of {channels}': partial(
+            attention, conv, name, heads, channels
+        )
+        for conv in (nn.GATConv, nn.GATv2Conv, nn.TransformerConv)
+        for name, heads, channels in HEADS
     },
     'GCNII, 64 layers, Cora': partial(epoch, pyg_models.GCNII, 'Cora'),
     'LightGCN, Photo': light_gcn,

@@ -94,7 +94,7 @@ def main(arguments: list[str]) -> None:
 
 def against_each(rows: list[Row]) -> Row:
     """An accelerated model, which comes first, beside each form of PyG's."""
-    ours, plain = rows[:2]
+    ours = rows[0]
     ratios = {
         r['contender']: f'{float(r["ms"]) / float(ours["ms"]):.2f}×' for r in rows
     }
@@ -104,7 +104,8 @@ def against_each(rows: list[Row]) -> Row:
         'Against PyG': ratios['PyG, edge_index'],
         'Compiled': ratios.get('PyG, compiled', ''),
         'Torch CSR': ratios.get('PyG, torch CSR', ''),
-        'Peak MiB: ours / PyG': f'{float(ours["MiB"]):,.0f} / {float(plain["MiB"]):,.0f}',
+        'DGL': ratios.get('DGL', ''),
+        'Peak MiB: ours / PyG': ' / '.join(f'{float(r["MiB"]):,.0f}' for r in rows[:2]),
     }
 
 

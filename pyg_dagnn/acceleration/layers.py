@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch_geometric.nn import MessagePassing
 
-from pyg_dagnn.acceleration import messages
+from pyg_dagnn.acceleration import attention, messages
 from pyg_dagnn.acceleration.namesakes import NAMESAKES, Arguments, run_as
-from pyg_dagnn.acceleration.scope import Mode, Scope
+from pyg_dagnn.acceleration.scope import Mode, Refused, Scope
 from pyg_dagnn.dispatch import cache
 from pyg_dagnn.dispatch.modules import overrides, step_is_hooked
 from pyg_dagnn.dispatch.routing import FUSED, Route, reduction
@@ -87,6 +87,15 @@ def run(
         if out is not None:
             scope.gains[f'it runs as our {ours.__name__}'] = None
             return out
+    if forward := attention.FORWARDS.get(type(layer).forward):
+        try:
+            if not is_as_in_pyg(layer):
+                raise Refused("a step is not PyG's own, of a version that we know")
+            out = forward(layer, *args, **kwargs)
+            scope.gains['attention is one operator'] = None
+            return out
+        except Refused as reason:
+            scope.remarks[f'its softmax is not fused: {reason}'] = None
     steps: dict[str, Callable[..., Tensor]] = {
         '_index_select': messages.gather,
         'aggregate': messages.aggregate,
@@ -116,4 +125,5 @@ def is_as_in_pyg(layer: MessagePassing) -> bool:
 def route_taken(scope: Scope) -> Route:
     if scope.gains:
         return Route(FUSED, '; '.join([*scope.gains, *scope.remarks, *scope.refusals]))
-    return Route(PYG, '; '.join(scope.refusals) or 'it gathered no messages')
+    reasons = [*scope.refusals] or ['it gathered no messages']
+    return Route(PYG, '; '.join(reasons))

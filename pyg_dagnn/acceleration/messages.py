@@ -19,8 +19,9 @@ from pyg_dagnn.acceleration.terms import Messages, Origin, Rows, Step
 from pyg_dagnn.dispatch.modules import has_compiled_part
 from pyg_dagnn.dispatch.narrowing import narrows
 from pyg_dagnn.dispatch.routing import reduction, why_not_on_device
-from pyg_dagnn.graph import CSR, Pattern
+from pyg_dagnn.graph import Pattern
 from pyg_dagnn.graph.edges import needs_gradient
+from pyg_dagnn.ops.attention import weighted_sum
 from pyg_dagnn.ops.hops import as_channels
 
 MIN_WORK = 400_000  # edges times channels; PyG does less before we have sorted a graph
@@ -61,6 +62,10 @@ def aggregate(
     return type(layer).aggregate(layer, inputs, index, ptr, dim_size)
 
 
+def repays(edges: int, channels: int) -> bool:
+    return edges * (channels + EDGE_WORK) > MIN_WORK
+
+
 def plain_index(index: Tensor) -> Tensor:
     """Without what an `EdgeIndex` or an `Index` knows about itself."""
     return index.as_tensor() if hasattr(index, 'as_tensor') else index
@@ -88,7 +93,7 @@ def _why_gather(src: Tensor, index: Tensor, node_dim: int) -> str | None:
     if index.dtype != torch.int64 or index.device != src.device:
         return "edge_index is not of type long, on x's device"
     channels = src.numel() // max(src.size(node_dim), 1)
-    if not channels or index.numel() * (channels + EDGE_WORK) <= MIN_WORK:
+    if not channels or not repays(index.numel(), channels):
         return TOO_SMALL
     return why_not_on_device(src, index.numel())
 
@@ -113,43 +118,36 @@ def _product(
     dtype = torch.promote_types(inputs.dtype, torch.float32)
     mean = reduction(layer) == 'mean'
     weight = messages.weight(dtype)
+    if weight is not None and mean:
+        weight = pattern.averaged(weight)
     if weight is None:
-        matrix = pattern.unweighted(dtype, mean)
+        multiply = partial(ops.hop, pattern.unweighted(dtype, mean))
+    elif weight.size(1) > 1:
+        multiply = partial(_by_head, pattern, weight)
+    elif needs_gradient(weight):
+        edges = pattern.edges(weight[:, 0])
+        multiply = partial(ops.weighted_hop, pattern.weighted(weight[:, 0]), edges)
     else:
-        if weight.size(1) > 1:
-            pattern = pattern.per_head(weight.size(1))
-        weight = pattern.averaged(weight.flatten()) if mean else weight.flatten()
-        matrix = pattern.weighted(weight)
-    learned = weight if needs_gradient(weight) else None
-    step = Step(partial(_hop, pattern, matrix, learned, dim, inputs.dtype), term)
+        multiply = partial(ops.hop, pattern.weighted(weight[:, 0]))
+    step = Step(partial(_hop, multiply, dim, inputs.dtype), term)
 
     shape = (*inputs.shape[:dim], rows, *inputs.shape[dim + 1 :])
     if x.shape[dim + 1 :] != shape[dim + 1 :]:
         return step.value().view(shape)
-    by_head = pattern.shape[0] != rows
-    if learned is not None or by_head or not _may_narrow(layer, x, inputs):
-        return step.value()
-    return defer(step, shape, inputs.dtype, x)
+    if multiply.func is ops.hop and _may_narrow(layer, x, inputs):
+        return defer(step, shape, inputs.dtype, x)
+    return step.value()
 
 
 def _hop(
-    pattern: Pattern,
-    matrix: CSR,
-    learned: Tensor | None,
-    dim: int,
-    dtype: torch.dtype,
-    x: Tensor,
+    multiply: Callable[[Tensor], Tensor], dim: int, dtype: torch.dtype, x: Tensor
 ) -> Tensor:
-    def multiply(x: Tensor) -> Tensor:
-        heads = pattern.shape[1] // len(x)
-        rows = x if heads == 1 else x.reshape(pattern.shape[1], -1)
-        if learned is None:
-            out = ops.hop(matrix, rows)
-        else:
-            out = ops.weighted_hop(matrix, pattern.edges(learned), rows)
-        return out if heads == 1 else out.view(-1, x.size(1))
-
     return as_channels(multiply, x.to(dtype), dim)
+
+
+def _by_head(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
+    heads = x.unflatten(1, (weight.size(1), -1))
+    return weighted_sum(pattern, pattern.sorted(weight), heads).flatten(1).to(x.dtype)
 
 
 def _may_narrow(layer: MessagePassing, x: Tensor, messages: Tensor) -> bool:

@@ -45,6 +45,10 @@ class Mode(NamedTuple):
         return self.may_reorder() and self.grad and not in_backward
 
 
+class Refused(Exception):
+    """Why a shortcut for a whole layer does not apply to this call."""
+
+
 def settle(x: Tensor | None) -> None:
     """Make x a plain tensor, unless it has become one already."""
     if method := getattr(x, 'settle', None):
