@@ -23,6 +23,7 @@ def run(pytestconfig, monkeypatch, capsys):
     [
         'dagnn --epochs 100 --dropout 0.2',
         'accelerate --epochs 100',
+        'gat --epochs 100',
         'gcn --epochs 100',
         'appnp --epochs 100',
         'gpr_gnn --epochs 100',
@@ -56,7 +57,14 @@ def test_message_passing(run):
 
 @pytest.mark.parametrize(
     'page',
-    ['README', 'CONTRIBUTING', 'docs/own-layer', 'docs/training', 'docs/embeddings'],
+    [
+        'README',
+        'CONTRIBUTING',
+        'docs/accelerate',
+        'docs/own-layer',
+        'docs/training',
+        'docs/embeddings',
+    ],
 )
 def test_the_code_in_the_docs_runs(page, pytestconfig):
     text, scope = (pytestconfig.rootpath / f'{page}.md').read_text('utf-8'), {}

@@ -17,6 +17,7 @@ from pyg_dagnn.dispatch.modules import LinearLayer
 from pyg_dagnn.graph import CSR, Edges, Graph
 from pyg_dagnn.graph.edges import EDGE_INDEX, needs_gradient, to_sparse
 from pyg_dagnn.graph.near import select
+from pyg_dagnn.ops import definitions
 from pyg_dagnn.ops.hops import as_channels
 
 Coefficients = Sequence[float | Tensor] | Tensor
@@ -25,7 +26,7 @@ Arguments = tuple[Adj, Mapping[str, object]]  # of `propagate`
 
 @dataclass
 class Operator:
-    """Hops through the layer's `propagate`. These loops define the results."""
+    """Hops through the layer's `propagate`, one at a time."""
 
     layer: HopLayer
     graph: Graph
@@ -45,9 +46,7 @@ class Operator:
 
     def hops(self, x: Tensor, K: int) -> Iterator[Tensor]:
         """x, Â x, ..., Â^K x."""
-        yield (x := self._widened(x))
-        for _ in range(hop_count(K)):
-            yield (x := self(x))
+        return definitions.hops(self, self._widened(x), hop_count(K))
 
     def series(
         self, x: Tensor, coefficients: Coefficients, index: OptTensor = None
@@ -55,10 +54,7 @@ class Operator:
         """The sum over k of coefficients[k] Â^k x, or its rows `index`."""
         if len(coefficients) == 0:
             raise ValueError('A series needs K + 1 coefficients, got none.')
-        out = torch.zeros_like(self._widened(x))
-        for k, hop in enumerate(self.hops(x, len(coefficients) - 1)):
-            if isinstance(c := coefficients[k], Tensor) or c != 0:
-                out = out + c * hop
+        out = definitions.series(self, self._widened(x), coefficients)
         return self.rows(out, index)
 
     def gated(
@@ -71,9 +67,7 @@ class Operator:
     ) -> Tensor:
         """The sum over k = 0..K of sigmoid(proj(H_k)) H_k, where H_k = Â^k x."""
         check_input(x, proj)
-        out = torch.zeros_like(self._widened(x))
-        for hop in self.hops(x, K):
-            out = self._plus(out, proj(hop).sigmoid(), hop)
+        out = definitions.gated(self, self._widened(x), proj, hop_count(K), self._plus)
         return self.rows(out, index)
 
     def rows(self, x: Tensor, index: OptTensor) -> Tensor:
@@ -110,7 +104,7 @@ class Operator:
 
 
 class Kernels(Operator):
-    """Hops on the kernels, which make each loop above one operator where they may."""
+    """Hops on the kernels, which make K hops one operator where they may."""
 
     def series(
         self, x: Tensor, coefficients: Coefficients, index: OptTensor = None

@@ -1,6 +1,6 @@
 """Rows of a matrix as values that live in vector registers.
 
-A row supports ``a + b``, ``a * b`` and ``scalar * a``. Its length has to be
+A row supports ``+ - * /``, with a row or a scalar on the left. Its length has to be
 known when a kernel compiles, so it travels in the type of a ``lanes`` argument.
 LLVM maps rows onto whichever vector instructions the machine has.
 
@@ -23,8 +23,9 @@ from numba.extending import (
     type_callable,
 )
 
-Lanes = tuple[int, ...]  # of booleans, or of integers if ragged
+Lanes = tuple[float, ...]  # of booleans; of integers if ragged, of floats if exact
 
+MAX_TILE_BYTES = 256  # half the registers of AVX2
 _STEP = 4  # numbers for each element of a `Lanes` tuple
 _CACHE_LINE = 64
 _I32 = ir.IntType(32)
@@ -35,11 +36,11 @@ def tiling(channels: int, itemsize: int) -> tuple[int, Lanes]:
     """The padded width of a row, and the lanes of the equal tiles that cover it.
 
     Tiles hold 4 numbers or a multiple of 8, so that few variants get compiled,
-    and at most 256 bytes, which is half the registers of AVX2.
+    and at most `MAX_TILE_BYTES`.
     """
     if channels <= 4:
         return 4, (False,)
-    tiles = -(-channels * itemsize // 256)
+    tiles = -(-channels * itemsize // MAX_TILE_BYTES)
     tile = -(-channels // (8 * tiles)) * 8
     return tiles * tile, (False,) * (tile // _STEP)
 
@@ -48,10 +49,19 @@ def ragged(lanes: Lanes) -> Lanes:
     return (0,) * len(lanes)
 
 
+def exactly(count: int) -> Lanes:
+    """The lanes of a short row of any length."""
+    return (0.0,) * count
+
+
+def _count(lanes: Any) -> int:
+    return lanes.count * (1 if lanes.dtype == types.float64 else _STEP)
+
+
 class Row(types.Type):
     def __init__(self, dtype: Any, lanes: Any) -> None:
-        self.dtype, self.count = dtype, lanes.count * _STEP
-        self.ragged = lanes.dtype != types.boolean
+        self.dtype, self.count = dtype, _count(lanes)
+        self.ragged = isinstance(lanes.dtype, types.Integer)
         super().__init__(f'Row({dtype} x {self.count}{"?" * self.ragged})')
 
 
@@ -128,7 +138,7 @@ def _repeated(builder: Any, number: Any, count: int) -> Any:
 @intrinsic
 def length(_: Any, lanes: Any) -> Any:
     """How many numbers a row of these lanes holds."""
-    count = lanes.count * _STEP
+    count = _count(lanes)
     return types.int64(lanes), lambda *_: ir.IntType(64)(count)
 
 
@@ -171,7 +181,7 @@ def store(_: Any, matrix: Any, i: Any, j: Any, row: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
     """Start fetching what `load` would read."""
-    size = lanes.count * _STEP * matrix.dtype.bitwidth // 8
+    size = _count(lanes) * matrix.dtype.bitwidth // 8
     offsets = list(range(0, size, _CACHE_LINE))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -186,25 +196,61 @@ def prefetch(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
     return types.void(matrix, i, j, lanes), generate
 
 
+def _pick(builder: Any, vector: Any, places: Any) -> Any:
+    picks = ir.VectorType(_I32, len(places))(list(places))
+    return builder.shuffle_vector(vector, vector, picks)
+
+
+def _sum(builder: Any, vector: Any) -> Any:
+    """The sum of a vector's numbers, as a vector of one."""
+    count = min(vector.type.count, 8)
+    folded = _pick(builder, vector, range(count))
+    for start in range(count, vector.type.count, count):
+        folded = builder.fadd(
+            folded, _pick(builder, vector, range(start, start + count))
+        )
+    while count > 1:
+        halves = range(count // 2), range(count // 2, count)
+        folded = builder.fadd(*(_pick(builder, folded, half) for half in halves))
+        count //= 2
+    return folded
+
+
 @intrinsic
 def total(_: Any, row: Any) -> Any:
     """The sum of a row's numbers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def part(vector: Any, start: int, count: int) -> Any:
-            picks = ir.VectorType(_I32, count)(list(range(start, start + count)))
-            return builder.shuffle_vector(vector, vector, picks)
-
-        count = min(row.count, 8)
-        folded = part(args[0], 0, count)
-        for start in range(count, row.count, count):
-            folded = builder.fadd(folded, part(args[0], start, count))
-        while count > 1:
-            count //= 2
-            folded = builder.fadd(part(folded, 0, count), part(folded, count, count))
-        return builder.extract_element(folded, _I32(0))
+        return builder.extract_element(_sum(builder, args[0]), _I32(0))
 
     return row.dtype(row), generate
+
+
+@intrinsic
+def totals(_: Any, row: Any, parts: Any) -> Any:
+    """The sums of a row's equal parts. Several must each have a power of two."""
+    result = Row(row.dtype, parts)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if result.count == 1:
+            return _sum(builder, args[0])
+        folded = args[0]
+        while (count := folded.type.count) > result.count:
+            pairs = range(0, count, 2), range(1, count, 2)
+            folded = builder.fadd(*(_pick(builder, folded, side) for side in pairs))
+        return folded
+
+    return result(row, parts), generate
+
+
+@intrinsic
+def spread(_: Any, row: Any, lanes: Any) -> Any:
+    """A longer row, with each number repeated over its part."""
+    result = Row(row.dtype, lanes)
+    places = [n * row.count // result.count for n in range(result.count)]
+    return result(row, lanes), lambda _, builder, __, args: _pick(
+        builder, args[0], places
+    )
 
 
 @intrinsic
@@ -220,18 +266,11 @@ def where_positive(_: Any, sign: Any, row: Any) -> Any:
 
 @intrinsic
 def by_sign(_: Any, sign: Any, above: Any, other: Any) -> Any:
-    """A row with the number `above` where `sign` is above zero, and else `other`."""
+    """The numbers of `above` where `sign` is above zero, and else those of `other`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = [
-            _repeated(
-                builder, context.cast(builder, number, kind, sign.dtype), sign.count
-            )
-            for number, kind in zip(args[1:], signature.args[1:])
-        ]
-        return builder.select(
-            builder.fcmp_ordered('>', args[0], args[0].type(None)), *rows
-        )
+        positive = builder.fcmp_ordered('>', args[0], args[0].type(None))
+        return builder.select(positive, args[1], args[2])
 
     return sign(sign, above, other), generate
 
@@ -264,7 +303,9 @@ def _define(python_operator: Any, instruction: str) -> None:
 
 _define(operator.add, 'fadd')
 _define(operator.iadd, 'fadd')
+_define(operator.sub, 'fsub')
 _define(operator.mul, 'fmul')
+_define(operator.truediv, 'fdiv')
 
 
 @intrinsic

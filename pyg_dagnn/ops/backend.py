@@ -25,7 +25,7 @@ def backend_for(x: Tensor) -> ModuleType:
     if x.is_cuda and can_run_triton(x.device):
         from pyg_dagnn.ops import gpu
 
-        if x.size(-1) <= gpu.MAX_CHANNELS:
+        if x.size(-1) <= gpu.hops.MAX_CHANNELS:
             return gpu
     return portable
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.ops import library
+from pyg_dagnn.ops import definitions, library
 from pyg_dagnn.ops.backend import (
     backend_for,
     is_differentiated,
@@ -128,8 +128,7 @@ class _GatedHops(torch.autograd.Function):
 
 
 def gated_hop_by_hop(matrix: CSR, K: int, x: Tensor, s: Tensor, b: Tensor) -> Tensor:
-    out = torch.zeros_like(x)
-    for k in range(K + 1):
-        x = hop(matrix, x) if k else x
-        out = out + ((x * s.reshape(-1)).sum(1, keepdim=True) + b).sigmoid() * x
-    return out
+    def score(rows: Tensor) -> Tensor:
+        return (rows * s.reshape(-1)).sum(1, keepdim=True) + b
+
+    return definitions.gated(partial(hop, matrix), x, score, K)

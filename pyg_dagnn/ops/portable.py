@@ -4,7 +4,11 @@ The operators that call these supply the gradients.
 Tensors arrive checked, in the dtype of the matrix.
 """
 
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +17,20 @@ from torch.nn.functional import embedding_bag, leaky_relu
 from pyg_dagnn.graph.csr import CSR
 
 MIN_PIECE = 4096  # entries; on a small graph, fewer would only add operations
+
+
+def first_in(*modules: ModuleType) -> Callable[[str], Callable[..., Any]]:
+    """A back end's `__getattr__`: an operator that its modules lack is the one here."""
+
+    @functools.cache
+    def find(name: str) -> Callable[..., Any]:
+        for space in *map(vars, modules), globals():
+            found = space.get(name)
+            if inspect.isfunction(found) and found.__module__ == space['__name__']:
+                return found
+        raise AttributeError(f'No back end has an operator called {name!r}.')
+
+    return find
 
 
 def product(matrix: CSR, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.ops import library
+from pyg_dagnn.ops import definitions, library
 from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
 from pyg_dagnn.ops.hops import as_channels, check_operands, hop
 
@@ -61,7 +61,4 @@ class _Series(torch.autograd.Function):
 def series_hop_by_hop(
     matrix: CSR, x: Tensor, c: Tensor, transpose: bool = False
 ) -> Tensor:
-    out = c[-1] * x
-    for k in reversed(range(len(c) - 1)):
-        out = hop(matrix, out, transpose) + c[k] * x
-    return out
+    return definitions.series(partial(hop, matrix, transpose=transpose), x, c)

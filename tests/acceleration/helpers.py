@@ -38,11 +38,11 @@ def results(model, args, kwargs):
     outs = [t for t in tree_leaves(model(*args, **kwargs)) if t is not None]
     assert all(type(out) is torch.Tensor for out in outs)
     state = torch.get_rng_state()
-    inputs = [t for t in tree_leaves((args, kwargs)) if getattr(t, 'requires_grad', 0)]
+    inputs = filter(torch.is_tensor, tree_leaves((args, kwargs)))
     loss = sum((out * torch.randn_like(out)).sum() for out in outs if out.requires_grad)
     if not torch.is_tensor(loss):
         return outs, state
-    leaves = [*inputs, *(p for p in model.parameters() if p.requires_grad)]
+    leaves = [t for t in (*inputs, *model.parameters()) if t.requires_grad]
     return outs, state, torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 

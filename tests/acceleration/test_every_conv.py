@@ -128,6 +128,8 @@ def arguments(name, weighted):
         values['edge_weight'] = (
             torch.rand(E).double().requires_grad_(weighted == 'learned')
         )
+    if name == 'PPFConv':  # a self-loop's angles have no gradient
+        values['pos'].requires_grad_(False)
     if name == 'HeteroConv':
         return {key: values[key] for key in ('x_dict', 'edge_index_dict')}
     parameters = inspect.signature(getattr(pyg, name).forward).parameters

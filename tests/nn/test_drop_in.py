@@ -14,15 +14,7 @@ import pyg_dagnn
 from pyg_dagnn import APPNP, GPRProp, LabelPropagation, SGConv, SSGConv, TAGConv, ops
 from tests.oracle import FORMS, assert_same, build, graphs, in_form, random_graph
 
-NAMES = [
-    'GCNConv',
-    'APPNP',
-    'SGConv',
-    'SSGConv',
-    'TAGConv',
-    'LGConv',
-    'LabelPropagation',
-]
+NAMES = sorted({*pyg_dagnn.nn.__all__} & {*dir(pyg)} - {'GCN'})  # which is a model
 SETTINGS = [
     {},
     {'improved': True},

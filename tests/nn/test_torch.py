@@ -10,6 +10,7 @@ from torch.func import grad, jvp, vmap
 from torch.testing import assert_close
 
 from pyg_dagnn import APPNP, DAGNN, GCN, DAGNNProp, GCNConv, GPRProp, SGConv, TAGConv
+from pyg_dagnn.dispatch.scripting import LOOPS
 from pyg_dagnn.graph import read_edges
 from tests.oracle import (
     EQUATIONS,
@@ -185,7 +186,7 @@ def test_vmap_over_a_backward_pass(make, sparse, x):
         pytest.param('SparseTensor', True, marks=needs_torch_sparse),
     ],
 )
-@pytest.mark.parametrize('cls', [cls for cls in EQUATIONS if cls is not Heat])
+@pytest.mark.parametrize('cls', [cls for cls in EQUATIONS if cls.__module__ in LOOPS])
 def test_script(cls, form, normalize, x):
     # Scripted, PyG adds no loops to torch.sparse, and torch-sparse is float32 only.
     loops = normalize and form not in ('coo', 'csr')

@@ -54,7 +54,7 @@ def dense(score, pattern, *tensors):
     return torch.einsum('ieh,ehc->ihc', weight, values[j])
 
 
-@pytest.mark.parametrize('H, C', [(1, 1), (2, 3), (3, 8), (2, 40)])
+@pytest.mark.parametrize('H, C', [(1, 1), (2, 3), (6, 8), (2, 40)])
 @pytest.mark.parametrize('score', SCORES)
 def test_outputs_and_gradients(score, H, C, device):
     pattern, tensors = problem(H=H, C=C, device=device)

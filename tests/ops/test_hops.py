@@ -249,3 +249,11 @@ def test_offsets_into_the_features_pass_two_to_the_31():
     )
     assert_close(cpu.product(matrix, x), x[-1:])
     assert_close(portable.product(matrix, x), x[-1:])
+
+
+def test_an_operator_that_a_back_end_lacks_is_the_portable_one():
+    find = ops.portable.first_in(ops.cpu.attention)
+    assert find('edge_softmax') is ops.cpu.attention.edge_softmax
+    assert find('series') is ops.portable.series
+    with pytest.raises(AttributeError, match="called 'array'"):
+        find('array')

@@ -1,35 +1,6 @@
 """The operators as Numba kernels, for float32 and float64 on the CPU."""
 
-from pyg_dagnn.ops.cpu.attention import (
-    additive_scores,
-    edge_dots,
-    edge_softmax,
-    edge_softmax_backward,
-    slope_sums,
-    weighted_sum,
-)
-from pyg_dagnn.ops.cpu.hops import (
-    dots,
-    gated_backward,
-    gated_forward,
-    gated_rows_forward,
-    product,
-    series,
-    series_backward,
-)
+from pyg_dagnn.ops import portable
+from pyg_dagnn.ops.cpu import attention, hops
 
-__all__ = [
-    'gated_backward',
-    'gated_forward',
-    'dots',
-    'gated_rows_forward',
-    'product',
-    'series',
-    'series_backward',
-    'additive_scores',
-    'edge_dots',
-    'edge_softmax',
-    'edge_softmax_backward',
-    'slope_sums',
-    'weighted_sum',
-]
+__getattr__ = portable.first_in(hops, attention)

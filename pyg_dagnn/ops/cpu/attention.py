@@ -1,11 +1,15 @@
 """The steps of attention. `ops.portable` defines the results.
 
-Node arrays are [N H, C]: a row for each node and head. Edge arrays are [E, H], and the
-value of a matrix's entry is its row in them. Each task owns a block of the matrix's
+Heads go in groups that fill a tile. A node array has a row for each node and group, and
+an edge array one for each edge and group, with a number for each of its `heads`. The
+value of a matrix's entry is its edge's place. Each task owns a block of the matrix's
 rows. docs/kernels.md derives the backward pass.
 """
 
-import numpy as np
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
@@ -13,109 +17,140 @@ from pyg_dagnn.jit.buffers import array, tensor, view
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.scalar import exp
 from pyg_dagnn.jit.simd import (
+    MAX_TILE_BYTES,
     Lanes,
+    Row,
     by_sign,
+    exactly,
     length,
     load,
     pointer,
     ragged,
+    spread,
     store,
     tiling,
-    total,
+    totals,
     zeros,
 )
 from pyg_dagnn.jit.threads import parallel_for, thread_count
 from pyg_dagnn.ops.cpu.schedule import SEGMENT, Schedule, bounds, schedule
 
 NUMBER_WORK = 16  # what one edge and head costs beside its channels, in multiply-adds
+MAX_GROUP = 8  # heads; each size is another variant to compile
 
 
 def edge_dots(entries: CSR, targets: Tensor, sources: Tensor) -> Tensor:
-    A, lanes, threads = _plan(entries, sources)
-    out = array(A.col.size, sources.size(1), dtype=view(sources).dtype)
-    _edge_dots(threads, A, _rows(targets), _rows(sources), out, lanes)
+    plan = _Plan.of(entries, sources)
+    out = array(len(entries.col), sources.size(1), dtype=view(sources).dtype)
+    rows = (plan.nodes(view(targets)), plan.nodes(view(sources)))
+    _edge_dots(plan.threads, plan.A, *rows, plan.edges(out), *plan.sizes)
     return tensor(out)
 
 
 def additive_scores(
     entries: CSR, targets: Tensor, sources: Tensor, att: Tensor, slope: float
 ) -> Tensor:
-    A, lanes, threads = _plan(entries, sources)
-    out = array(A.col.size, sources.size(1), dtype=view(sources).dtype)
-    rows = (_rows(targets), _rows(sources), view(att))
-    _additive_scores(threads, A, *rows, out.dtype.type(slope), out, lanes)
+    plan = _Plan.of(entries, sources)
+    out = array(len(entries.col), sources.size(1), dtype=view(sources).dtype)
+    rows = [plan.nodes(view(x)) for x in (targets, sources, att)]
+    _additive_scores(plan.threads, plan.A, *rows, slope, plan.edges(out), *plan.sizes)
     return tensor(out)
 
 
 def slope_sums(
     entries: CSR, weight: Tensor, own: Tensor, other: Tensor, slope: float
 ) -> Tensor:
-    A, lanes, threads = _plan(entries, other)
+    plan = _Plan.of(entries, other)
     out = array(*own.shape, dtype=view(weight).dtype)
-    rows = (_rows(own), _rows(other), out.dtype.type(slope), _flat(out))
-    _slope_sums(threads, A, view(weight), *rows, lanes)
+    rows = [plan.nodes(x) for x in (view(own), view(other), out)]
+    _slope_sums(
+        plan.threads, plan.A, plan.edges(view(weight)), slope, *rows, *plan.sizes
+    )
     return tensor(out)
 
 
 def weighted_sum(entries: CSR, weight: Tensor, x: Tensor) -> Tensor:
-    A, lanes, threads = _plan(entries, x)
+    plan = _Plan.of(entries, x)
     out = array(entries.shape[0], *x.shape[1:], dtype=view(weight).dtype)
-    _weighted_sum(threads, A, view(weight), _rows(x), _flat(out), lanes)
+    rows = (plan.nodes(view(x)), plan.nodes(out))
+    _weighted_sum(plan.threads, plan.A, plan.edges(view(weight)), *rows, *plan.sizes)
     return tensor(out)
 
 
 def edge_softmax(entries: CSR, scores: Tensor) -> Tensor:
-    numbers = view(scores)
-    out = array(*numbers.shape, dtype=numbers.dtype)
-    threads = thread_count(out.size * NUMBER_WORK)
-    _edge_softmax(threads, entries.derive(schedule), numbers, out)
-    return tensor(out)
+    return _by_row(_edge_softmax, entries, view(scores))
 
 
 def edge_softmax_backward(entries: CSR, weight: Tensor, grad: Tensor) -> Tensor:
-    numbers = view(weight)
-    out = array(*numbers.shape, dtype=numbers.dtype)
-    threads = thread_count(out.size * NUMBER_WORK)
-    _softmax_backward(threads, entries.derive(schedule), numbers, view(grad), out)
+    return _by_row(_softmax_backward, entries, view(weight), view(grad))
+
+
+def _by_row(run: Callable[..., None], entries: CSR, *inputs: Array) -> Tensor:
+    out = array(*inputs[0].shape, dtype=inputs[0].dtype)
+    heads = exactly(math.gcd(out.shape[1], MAX_GROUP))
+    run(
+        thread_count(out.size * NUMBER_WORK),
+        entries.derive(schedule),
+        *inputs,
+        out,
+        heads,
+    )
     return tensor(out)
 
 
-def _plan(entries: CSR, x: Tensor) -> tuple[Schedule, Lanes, int]:
-    _, heads, channels = x.shape
-    width, lanes = tiling(channels, x.element_size())
-    threads = thread_count(len(entries.col) * heads * (width + NUMBER_WORK))
-    lanes = lanes if width == channels else ragged(lanes)
-    return entries.derive(schedule), lanes, threads
+class _Plan(NamedTuple):
+    A: Schedule
+    threads: int
+    group: int  # the heads in one
+    width: int  # and its channels
+    sizes: tuple[int, Lanes, Lanes]  # the groups, a group's heads, and a tile
 
+    @classmethod
+    def of(cls, entries: CSR, x: Tensor) -> '_Plan':
+        _, heads, channels = x.shape
+        group = 1
+        if channels & (channels - 1) == 0:  # a power of two
+            fit = max(MAX_TILE_BYTES // (channels * x.element_size()), 1)
+            group = math.gcd(heads, MAX_GROUP, fit)
+        width = group * channels
+        padded, lanes = tiling(width, x.element_size())
+        if width < padded:
+            lanes = exactly(width) if width < 3 else ragged(lanes)
+        threads = thread_count(len(entries.col) * heads * (channels + NUMBER_WORK))
+        sizes = (heads // group, exactly(group), lanes)
+        return cls(entries.derive(schedule), threads, group, width, sizes)
 
-def _rows(x: Tensor) -> Array:
-    return _flat(view(x))
+    def nodes(self, x: Array) -> Array:
+        return x.reshape(-1, self.width)
 
-
-def _flat(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1])
+    def edges(self, x: Array) -> Array:
+        return x.reshape(-1, self.group)
 
 
 @helper
 def _dots_block(
-    block: int, A: Schedule, targets: Array, sources: Array, out: Array, lanes: Lanes
+    block: int,
+    A: Schedule,
+    targets: Array,
+    sources: Array,
+    out: Array,
+    G: int,
+    heads: Lanes,
+    lanes: Lanes,
 ) -> None:
-    """out[e, h] = targets[i, h] . sources[j, h]"""
+    """out[e] = targets[i] . sources[j]"""
     low, high = bounds(block, A)
-    rowptr, col, scores, H = (
-        pointer(A.rowptr),
-        pointer(A.col),
-        pointer(out),
-        out.shape[1],
-    )
+    rowptr, col = pointer(A.rowptr), pointer(A.col)
     for n in range(low, high):
         i = A.order[n]
-        for h in range(H):
+        for g in range(G):
             for c in range(0, sources.shape[1], length(lanes)):
-                own = load(targets, i * H + h, c, lanes)
+                own = load(targets, i * G + g, c, lanes)
                 for e in range(rowptr[i], rowptr[i + 1]):
-                    part = total(own * load(sources, col[e] * H + h, c, lanes))
-                    scores[e * H + h] = scores[e * H + h] + part if c else part
+                    part = totals(own * load(sources, col[e] * G + g, c, lanes), heads)
+                    if c:
+                        part += load(out, e * G + g, 0, heads)
+                    store(out, e * G + g, 0, part)
 
 
 @helper
@@ -127,26 +162,24 @@ def _additive_block(
     att: Array,
     slope: float,
     out: Array,
+    G: int,
+    heads: Lanes,
     lanes: Lanes,
 ) -> None:
-    """out[e, h] = att[h] . leaky_relu(targets[i, h] + sources[j, h])"""
+    """out[e] = att . leaky_relu(targets[i] + sources[j])"""
     low, high = bounds(block, A)
-    rowptr, col, scores, H = (
-        pointer(A.rowptr),
-        pointer(A.col),
-        pointer(out),
-        out.shape[1],
-    )
+    rowptr, col = pointer(A.rowptr), pointer(A.col)
     for n in range(low, high):
         i = A.order[n]
-        for h in range(H):
+        for g in range(G):
             for c in range(0, sources.shape[1], length(lanes)):
-                own = load(targets, i * H + h, c, lanes)
-                weight = load(att, h, c, lanes)
+                own, weight = load(targets, i * G + g, c, lanes), load(att, g, c, lanes)
                 for e in range(rowptr[i], rowptr[i + 1]):
-                    z = own + load(sources, col[e] * H + h, c, lanes)
-                    part = total(weight * (by_sign(z, 1, slope) * z))
-                    scores[e * H + h] = scores[e * H + h] + part if c else part
+                    z = own + load(sources, col[e] * G + g, c, lanes)
+                    part = totals(weight * by_sign(z, z, slope * z), heads)
+                    if c:
+                        part += load(out, e * G + g, 0, heads)
+                    store(out, e * G + g, 0, part)
 
 
 @helper
@@ -154,96 +187,113 @@ def _slopes_block(
     block: int,
     A: Schedule,
     weight: Array,
+    slope: float,
     own: Array,
     other: Array,
-    slope: float,
     out: Array,
+    G: int,
+    heads: Lanes,
     lanes: Lanes,
 ) -> None:
-    """out[i, h] = the sum of weight[e, h] leaky_relu'(own[i, h] + other[j, h])"""
+    """out[i] = the sum of weight[e] leaky_relu'(own[i] + other[j])"""
     low, high = bounds(block, A)
     rowptr, col, place = pointer(A.rowptr), pointer(A.col), pointer(A.value)
-    weights, H = pointer(weight), weight.shape[1]
     for n in range(low, high):
         i = A.order[n]
-        for h in range(H):
+        for g in range(G):
             for c in range(0, out.shape[1], length(lanes)):
-                here = load(own, i * H + h, c, lanes)
-                row = zeros(out, lanes)
+                here, row = load(own, i * G + g, c, lanes), zeros(out, lanes)
                 for start in range(rowptr[i], rowptr[i + 1], SEGMENT):
                     part = zeros(out, lanes)
                     for e in range(start, min(start + SEGMENT, rowptr[i + 1])):
-                        w = weights[place[e] * H + h]
-                        z = here + load(other, col[e] * H + h, c, lanes)
-                        part += by_sign(z, w, w * slope)
+                        w = spread(load(weight, place[e] * G + g, 0, heads), lanes)
+                        z = here + load(other, col[e] * G + g, c, lanes)
+                        part += by_sign(z, w, slope * w)
                     row += part
-                store(out, i * H + h, c, row)
+                store(out, i * G + g, c, row)
 
 
 @helper
 def _sum_block(
-    block: int, A: Schedule, weight: Array, x: Array, out: Array, lanes: Lanes
+    block: int,
+    A: Schedule,
+    weight: Array,
+    x: Array,
+    out: Array,
+    G: int,
+    heads: Lanes,
+    lanes: Lanes,
 ) -> None:
-    """out[i, h] = the sum of weight[e, h] x[j, h]. Segments keep a hub's sum exact."""
+    """out[i] = the sum of weight[e] x[j]. Segments keep a hub's sum precise."""
     low, high = bounds(block, A)
     rowptr, col, place = pointer(A.rowptr), pointer(A.col), pointer(A.value)
-    weights, H = pointer(weight), weight.shape[1]
     for n in range(low, high):
         i = A.order[n]
-        for h in range(H):
+        for g in range(G):
             for c in range(0, out.shape[1], length(lanes)):
                 row = zeros(out, lanes)
                 for start in range(rowptr[i], rowptr[i + 1], SEGMENT):
                     part = zeros(out, lanes)
                     for e in range(start, min(start + SEGMENT, rowptr[i + 1])):
-                        w = weights[place[e] * H + h]
-                        part += w * load(x, col[e] * H + h, c, lanes)
+                        w = spread(load(weight, place[e] * G + g, 0, heads), lanes)
+                        part += w * load(x, col[e] * G + g, c, lanes)
                     row += part
-                store(out, i * H + h, c, row)
+                store(out, i * G + g, c, row)
 
 
 @helper
-def _softmax_block(block: int, A: Schedule, scores: Array, out: Array) -> None:
+def _row_sum(start: int, stop: int, x: Array, h: int, heads: Lanes) -> Row:
+    whole = zeros(x, heads)
+    for first in range(start, stop, SEGMENT):
+        part = zeros(x, heads)
+        for e in range(first, min(first + SEGMENT, stop)):
+            part += load(x, e, h, heads)
+        whole += part
+    return whole
+
+
+@helper
+def _softmax_block(
+    block: int, A: Schedule, scores: Array, out: Array, heads: Lanes
+) -> None:
     low, high = bounds(block, A)
-    rowptr, s, w, H = pointer(A.rowptr), pointer(scores), pointer(out), out.shape[1]
+    rowptr, numbers, H = pointer(A.rowptr), pointer(out), out.shape[1]
     for n in range(low, high):
         start, stop = rowptr[A.order[n]], rowptr[A.order[n] + 1]
-        for h in range(H if stop > start else 0):
-            top = s[start * H + h]
+        for h in range(0, H if stop > start else 0, length(heads)):
+            top = load(scores, start, h, heads)
+            for e in range(start + 1, stop):
+                score = load(scores, e, h, heads)
+                top = by_sign(score - top, score, top)
             for e in range(start, stop):
-                top = s[e * H + h] if s[e * H + h] > top else top
-            for e in range(start, stop):
-                w[e * H + h] = s[e * H + h] - top
+                store(out, e, h, load(scores, e, h, heads) - top)
     for k in range(rowptr[low] * H, rowptr[high] * H):  # on its own, this is vectorised
-        w[k] = exp(w[k])
+        numbers[k] = exp(numbers[k])
     for n in range(low, high):
         start, stop = rowptr[A.order[n]], rowptr[A.order[n] + 1]
-        for h in range(H):
-            whole = np.float64(0)
+        for h in range(0, H, length(heads)):
+            share = 1 / _row_sum(start, stop, out, h, heads)
             for e in range(start, stop):
-                whole += w[e * H + h]
-            share = out.dtype.type(1 / whole)
-            for e in range(start, stop):
-                w[e * H + h] *= share
+                store(out, e, h, share * load(out, e, h, heads))
 
 
 @helper
 def _softmax_backward_block(
-    block: int, A: Schedule, weight: Array, grad: Array, out: Array
+    block: int, A: Schedule, weight: Array, grad: Array, out: Array, heads: Lanes
 ) -> None:
     """out = weight (grad - the row's weighted mean of grad)"""
     low, high = bounds(block, A)
     rowptr, H = pointer(A.rowptr), out.shape[1]
-    w, g, result = pointer(weight), pointer(grad), pointer(out)
+    w, g, numbers = pointer(weight), pointer(grad), pointer(out)
+    for k in range(rowptr[low] * H, rowptr[high] * H):
+        numbers[k] = w[k] * g[k]
     for n in range(low, high):
         start, stop = rowptr[A.order[n]], rowptr[A.order[n] + 1]
-        for h in range(H):
-            whole = np.float64(0)
+        for h in range(0, H, length(heads)):
+            mean = _row_sum(start, stop, out, h, heads)
             for e in range(start, stop):
-                whole += w[e * H + h] * g[e * H + h]
-            mean = out.dtype.type(whole)
-            for e in range(start, stop):
-                result[e * H + h] = w[e * H + h] * (g[e * H + h] - mean)
+                excess = load(grad, e, h, heads) - mean
+                store(out, e, h, load(weight, e, h, heads) * excess)
 
 
 @kernel
