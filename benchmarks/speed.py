@@ -89,7 +89,8 @@ def main(arguments: list[str]) -> None:
             for row in rows
             if row['contender'] == contender
         ]
-        publish(f'{name}-{threads}' if on_cpu else name, table)
+        if table:
+            publish(f'{name}-{threads}' if on_cpu else name, table)
 
 
 def against_each(rows: list[Row]) -> Row:

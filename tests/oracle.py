@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+import torch_geometric
 from hypothesis import strategies as st
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
@@ -24,6 +25,10 @@ from pyg_dagnn import (
 
 needs_torch_sparse = pytest.mark.skipif(
     not WITH_TORCH_SPARSE, reason='torch-sparse is not installed'
+)
+needs_to_hetero = pytest.mark.skipif(
+    torch_geometric.__version__.startswith('2.6'),
+    reason="PyG 2.6's own to_hetero fails on torch 2.8",
 )
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='no CUDA device')
 

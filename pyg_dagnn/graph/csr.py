@@ -23,6 +23,7 @@ class CSR:
     """
 
     origin: Tensor | None = None  # the torch.sparse tensor that it is a copy of
+    was_dense = False  # if so, dropout on it draws the mask of the dense tensor
 
     def __init__(self, rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> None:
         self.rowptr, self.col, self.value = rowptr, col, value

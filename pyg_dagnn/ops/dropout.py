@@ -67,7 +67,10 @@ def _masked(x: Tensor, sign: Tensor | None, p: float, seed: int) -> Tensor:
 
 def drop_entries(x: CSR, p: float, seed: int) -> CSR:
     """The choices that the kernels make for a sparse matrix, in plain torch."""
-    index = x.row() * x.shape[1] + x.col
+    if x.was_dense:
+        index = x.row() * x.shape[1] + x.col
+    else:
+        index = torch.arange(x.col.size(0), device=x.col.device)
     keep = _random_bits(seed, index) >= int(p * 2**32)
     return CSR(x.rowptr, x.col, x.value * keep * (1 / (1 - p)), x.shape[1])
 

@@ -49,8 +49,9 @@ def _unfused(x: CSR, p: float, seed: int, weight: Tensor, bias: Tensor) -> Tenso
 def features(x: CSR, training: bool) -> kernels.Features:
     kept = np.empty(len(x.col) if training else 0, np.int32)
     stop = np.empty(x.shape[0] if training else 0, np.int64)
+    width = x.shape[1] if x.was_dense else 0
     return kernels.Features(
-        x.rowptr.numpy(), x.col.numpy(), x.value.numpy(), x.shape[1], kept, stop
+        x.rowptr.numpy(), x.col.numpy(), x.value.numpy(), width, kept, stop
     )
 
 

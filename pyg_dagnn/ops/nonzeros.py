@@ -34,6 +34,12 @@ class Constant:
     def __exit__(self, *_: object) -> None:
         _CURRENT.reset(self._token)
 
+    def holds(self, x: Tensor) -> bool:
+        """Whether this is x, or what `detach` makes of it, as a checkpoint does."""
+        if self.x is None or _version(x) != self.version:
+            return False
+        return x is self.x or (_can_scan(x) and _can_scan(self.x) and x.is_set_to(self.x))
+
     @cached_property
     def matrix(self) -> CSR | None:
         return None if self.x is None else _compressed(self.x, MAX_DENSITY)
@@ -55,13 +61,17 @@ def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | N
     ):
         return None
     constant = _CURRENT.get()
-    if constant is not None and x is constant.x and _version(x) == constant.version:
+    if constant is not None and constant.holds(x):
         if constant.matrix is not None and isinstance(weight, torch.nn.Parameter):
             constant.weights.add(weight)
         return constant.matrix
     if x.layout == torch.strided and not looks_sparse(x):
         return None
-    return _compressed(x, MAX_DENSITY if p else MAX_SCANNED_DENSITY)
+    matrix = _compressed(x, MAX_DENSITY if p else MAX_SCANNED_DENSITY)
+    if matrix is not None and x.layout == torch.strided:
+        # A checkpoint's second run may find that x needs gradients, and not scan it.
+        matrix.was_dense = True
+    return matrix
 
 
 def looks_sparse(x: Tensor) -> bool:

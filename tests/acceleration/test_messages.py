@@ -23,7 +23,7 @@ from tests.acceleration.helpers import (
     leaf,
     names,
 )
-from tests.oracle import SPARSE_FORMS, in_form, random_graph
+from tests.oracle import SPARSE_FORMS, in_form, needs_to_hetero, random_graph
 
 
 class Triple(torch.autograd.Function):
@@ -193,6 +193,7 @@ def test_bipartite(cls, flow):
     assert names(compare(cls(C, 2, flow=flow), x, edges(*sizes))) == {'fused'}
 
 
+@needs_to_hetero
 def test_to_hetero_before_and_after():
     index = {('a', 'to', 'b'): edges(N, 5), ('b', 'to', 'a'): edges(5, N)}
     x, metadata = {'a': bag_of_words(), 'b': bag_of_words(5)}, (['a', 'b'], [*index])

@@ -105,13 +105,13 @@ def test_a_scan_finds_the_nonzeros_of_dense_features(width, dtype, set_threads):
     assert nonzeros(x + 1) is None
 
 
-def test_a_seed_gives_one_mask_in_every_form_of_x():
-    (dense, x), lin = features(torch.sparse_csr, 3000), DropoutLinear(50, 3).double()
+def test_a_scan_does_not_change_the_mask():
+    (dense, _), lin = features(torch.strided, 3000), DropoutLinear(50, 3).double()
     outs = []
-    for form in x, dense, dense.clone().requires_grad_():
+    for form in dense, dense.clone().requires_grad_():
         torch.manual_seed(1)
         outs.append(lin(form))
-    assert_close(outs[:2], outs[1:])
+    assert_close(*outs)
 
 
 @pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])

@@ -11,12 +11,8 @@ from torch_geometric.loader import DataLoader, NeighborLoader
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv, SGConv, SSGConv, TAGConv
+from tests.oracle import needs_to_hetero
 from tests.oracle import build, dense_layer, needs_torch_sparse, random_graph
-
-needs_to_hetero = pytest.mark.skipif(
-    torch_geometric.__version__.startswith('2.6'),
-    reason="PyG 2.6's own to_hetero fails on torch 2.8",
-)
 
 INDEX = random_graph()[0]
 X = torch.randn(9, 3, generator=torch.Generator().manual_seed(0)).double()

@@ -6,6 +6,8 @@ a hidden row, which stays in registers. Dropout makes the choices of `dropout_ke
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.scalar import random_bits, u32
 from pyg_dagnn.jit.simd import (
@@ -39,21 +41,21 @@ class Features(NamedTuple):
     rowptr: Array
     col: Array
     value: Array
-    width: int
+    width: int  # if dropout goes by the place in the dense matrix, and else 0
     kept: Array
     kept_stop: Array
 
 
 @helper
 def _choose(X: Features, low: int, high: int, seed: int, cut: int) -> None:
-    """By each entry's place in the dense matrix, so that both forms get one mask."""
     rowptr, col = pointer(X.rowptr), pointer(X.col)
     value, kept = pointer(X.value), pointer(X.kept)
-    for i in range(low, high):
+    for i in range(low, high if X.width else low):
         for e in range(rowptr[i], rowptr[i + 1]):
             kept[e] = i * X.width + col[e]
     for e in range(rowptr[low], rowptr[high]):
-        kept[e] = (random_bits(seed, kept[e]) >= u32(cut)) | (value[e] - value[e] != 0)
+        key = np.int64(kept[e]) if X.width else e
+        kept[e] = (random_bits(seed, key) >= u32(cut)) | (value[e] - value[e] != 0)
     for i in range(low, high):
         stop = rowptr[i]
         for e in range(rowptr[i], rowptr[i + 1]):
