@@ -2,7 +2,7 @@
 
 import json
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from pyg_dagnn.analysis.plots import plot_embedding, require_matplotlib
 from pyg_dagnn.cli import inputs, reports
 from pyg_dagnn.data.files import label_matrix
 from pyg_dagnn.data.output import check_writable
+from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.structure import read_structure
 from pyg_dagnn.data.vectors import SUFFIXES, check_format, write_vectors
 from pyg_dagnn.embedding import LINE, SDNE, DeepWalk, Node2Vec, Struc2Vec, score
@@ -84,15 +85,16 @@ def run(args: Namespace) -> None:
 
     if not args.labels:
         inputs.refuse(args, _OF_LABELS, 'needs --labels')
-    given = {
-        k: v for k, v in inputs.reader_options(args).items() if k not in _OF_LABELS
-    }
-    data, labels = read_structure(args.edges, **given)[0], None
+    reading = inputs.reading(args)
+    data, _ = read_structure(args.edges, None, replace(reading, id=None))
+    labels = None
     inputs.describe(args, data)
     check_format(args.out, data.node_ids)
     if args.labels:
-        options = {n: getattr(args, n) for n in (*_OF_LABELS, 'encoding', 'comments')}
-        labels, classes, notes = label_matrix(args.labels, data.node_ids, **options)
+        own = Reading(args.id, comments=args.comments, encoding=args.encoding)
+        labels, classes, notes = label_matrix(
+            args.labels, data.node_ids, own, args.label, args.unlabelled
+        )
         inputs.say(args, f'Read {len(classes)} classes', *(f'  {n}' for n in notes))
     vectors = embedding.fit(data).vectors
     write_vectors(args.out, data.node_ids, vectors.numpy())

@@ -1,6 +1,7 @@
 """Columns of text: as ids, and as numbers with either decimal mark."""
 
 import re
+from decimal import Decimal
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyg_dagnn.data.output import unescape
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
 OTHER_MARK = {'.': ',', ',': '.'}
 _SPACES = " '\xa0\u202f\u2019"  # which group thousands too
+_SCIENTIFIC = re.compile(r'^-?\d\.\d+e\+\d\d$')
 _NUMBER = re.compile(r'[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?', re.IGNORECASE)
 
 
@@ -42,10 +44,16 @@ def find(names: Texts, ids: Texts) -> np.ndarray:
 
 
 def without_zeros(texts: Texts) -> Texts:
-    """`2.0` as `2`."""
-    if not pc.any(pc.match_substring(texts, '.0')).as_py():
+    """`2.0` as `2`, and so too NumPy's `2.000000000000000000e+00`."""
+    if not pc.any(pc.match_substring(texts, '.')).as_py():
         return texts
+    if pc.any(pc.match_substring_regex(texts, _SCIENTIFIC.pattern)).as_py():
+        texts = pa.array(map(_written_out, texts.to_pylist()), texts.type)
     return pc.replace_substring_regex(texts, r'^(-?\d+)\.0+$', r'\1')
+
+
+def _written_out(text: str) -> str:
+    return f'{Decimal(text):f}' if _SCIENTIFIC.match(text) else text
 
 
 def without_unit(texts: Texts, unit: str) -> Texts:

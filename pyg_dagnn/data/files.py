@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +10,13 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data import node_table
 from pyg_dagnn.data.cells import find
-from pyg_dagnn.data.formats import Source
-from pyg_dagnn.data.headers import ID_NAMES, LABEL_NAMES
 from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.node_table import Columns
-from pyg_dagnn.data.structure import open_nodes, read_structure
+from pyg_dagnn.data.reading import Reading
+from pyg_dagnn.data.sources import Source
+from pyg_dagnn.data.sources.headers import ID_NAMES, LABEL_NAMES
+from pyg_dagnn.data.structure import Nodes, open_nodes, read_structure
 from pyg_dagnn.data.table import Key, Table
-from pyg_dagnn.data.text import Dialect
 
 
 def read_graph(
@@ -30,7 +29,19 @@ def read_graph(
     unlabelled: Sequence[str] | None = None,
     like: Columns | None = None,
     dtype: torch.dtype = torch.float32,
-    **options: Any,
+    id: Key | None = None,
+    source: Key | None = None,
+    target: Key | None = None,
+    weight: Key | None = None,
+    directed: bool | None = None,
+    merge: str | None = None,
+    unknown_nodes: str | None = None,
+    edges_header: bool | None = None,
+    nodes_header: bool | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    comments: str | None = None,
+    encoding: str | None = None,
 ) -> Data:
     """Read edges, and perhaps a node table. docs/files.md has the formats.
 
@@ -50,8 +61,11 @@ def read_graph(
         weight: The edges' column of weights, or `'none'`.
         directed: Do not add each edge's reverse. By default, as the format says.
         merge: `'sum'`, `'mean'` or `'max'`, for an edge with several weights.
+        unknown_nodes: `'drop'` the edges to nodes that the table lacks, or `'add'`
+            those nodes, with zeros as their features.
         edges_header, nodes_header: Whether the file has a header, if unclear.
-        sep, decimal, comments, encoding: How both text files are written.
+        sep, comments, encoding: How text files are written.
+        decimal: The decimal mark of numbers that are text, in any source.
 
     Returns:
         A graph with `edge_index`, `directed`, `node_ids` (sorted, so row order never
@@ -61,7 +75,11 @@ def read_graph(
     """
     ignore = [ignore] if isinstance(ignore, (str, int)) else ignore
     keys = [label, split, *ignore]
-    data, found = read_structure(edges, nodes, keys=keys, like=like, **options)
+    reading = Reading(
+        id, source, target, weight, directed, merge, unknown_nodes,
+        edges_header, nodes_header, sep, decimal, comments, encoding,
+    )  # fmt: skip
+    data, found = read_structure(edges, nodes, reading, keys, like)
     if found is None or nodes is None and found.table.width == 1:
         if like or unlabelled or any(key is not None for key in keys):
             raise ValueError(f'The nodes have no columns. Pass {option("nodes")}.')
@@ -82,16 +100,23 @@ def read_graph(
     elif not columns.features:
         table.fail('no feature columns. `pyg-dagnn embed` makes features from edges.')
     if columns.features:
-        data.x = torch.empty(data.num_nodes, len(columns.features), dtype=dtype)
-        advice = (
-            f' Features must be numbers; leave a column out with {option("ignore")}.'
-        )
-        for n, column in enumerate(columns.features):
-            data.x[:, n] = torch.tensor(table.numbers(column, advice))
+        data.x = _features(found, columns.features, dtype)
     data.columns, data.feature_names = columns, columns.feature_names
     if columns.answers:
         _add_answers(data, table, columns.answers, unlabelled)
     return data
+
+
+def _features(nodes: Nodes, columns: list[int], dtype: torch.dtype) -> torch.Tensor:
+    table, listed = nodes.table, ~nodes.added
+    if nodes.added.any():
+        table = replace(table, frame=table.frame[listed])
+    x = torch.zeros(len(listed), len(columns), dtype=dtype)
+    rows = torch.from_numpy(listed) if nodes.added.any() else slice(None)
+    advice = f' Features must be numbers; leave a column out with {option("ignore")}.'
+    for n, column in enumerate(columns):
+        x[rows, n] = torch.tensor(table.numbers(column, advice), dtype=dtype)
+    return x
 
 
 def _add_answers(
@@ -107,28 +132,42 @@ def _add_answers(
 
 
 def read_labels(
-    path: Source, node_ids: Sequence[str], **options: Any
+    path: Source,
+    node_ids: Sequence[str],
+    *,
+    id: Key | None = None,
+    label: Key | None = None,
+    unlabelled: Sequence[str] | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    comments: str | None = None,
+    encoding: str | None = None,
 ) -> tuple[torch.Tensor, list[str]]:
     """Rows of (node, label), several for a node if it has several labels.
 
-    Returns a boolean matrix [nodes, classes], and the names of the classes. `options`
-    are `id`, `label`, `unlabelled` and the dialect, as for :func:`read_graph`.
+    The options are those of :func:`read_graph`.
+
+    Returns:
+        A boolean matrix [nodes, classes], and the names of the classes.
     """
-    return label_matrix(path, node_ids, **options)[:2]
+    reading = Reading(
+        id, sep=sep, decimal=decimal, comments=comments, encoding=encoding
+    )
+    return label_matrix(path, node_ids, reading, label, unlabelled)[:2]
 
 
 def label_matrix(
     path: Source,
     node_ids: Sequence[str],
-    id: Key | None = None,
-    label: Key | None = None,
-    unlabelled: Sequence[str] | None = None,
-    **dialect: str | None,
+    reading: Reading,
+    label: Key | None,
+    unlabelled: Sequence[str] | None,
 ) -> tuple[torch.Tensor, list[str], list[str]]:
     """`read_labels`, and notes on what it took."""
-    ids = pa.array(node_ids, pa.large_string())
-    table = open_nodes(path, Dialect(**dialect), None, [id, label, *LABEL_NAMES], ids)
-    columns = list(range(table.has_row_names and table.width > 2, table.width))
+    id, ids = reading.id, pa.array(node_ids, pa.large_string())
+    table = open_nodes(path, reading, [id, label, *LABEL_NAMES], ids)
+    skip = table.row_names if table.width >= table.row_names + 2 else 0
+    columns = list(range(skip, table.width))
     answer = table.named(LABEL_NAMES) if label is None else table.column(label, 'label')
     node = table.named(ID_NAMES) if id is None else table.column(id, 'id')
     if node is None:

@@ -7,6 +7,12 @@ from contextvars import ContextVar
 AS_FLAGS = ContextVar('AS_FLAGS', default=False)  # set by the command
 
 
+class UsageError(ValueError):
+    """The fault lies in an option, and not in the input."""
+
+    exit_code = 2
+
+
 def option(name: str, value: object = None) -> str:
     """An option as its user would write it: a flag, or an argument in Python."""
     if not AS_FLAGS.get():

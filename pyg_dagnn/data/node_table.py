@@ -1,9 +1,9 @@
 """A table of nodes: which columns are its id, its features, its label and its split."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_dagnn.data.cells import Texts, find, look_alikes, where
-from pyg_dagnn.data.headers import ID_NAMES, LABEL_NAMES
 from pyg_dagnn.data.messages import brief, option
+from pyg_dagnn.data.sources.headers import ID_NAMES, LABEL_NAMES
 from pyg_dagnn.data.table import Key, Table
 
 UNLABELLED = ('NA', 'N/A', '#N/A', '<NA>', 'nan', 'NaN', 'NULL', 'null', 'None')
@@ -37,29 +37,100 @@ class Columns:
         return [self.names[column] for column in self.features]
 
 
-def id_column(table: Table, wanted: Texts) -> int:
-    """The column that holds the nodes which the edges name."""
+def given_id(table: Table, id: Key | None, trained: Columns | None) -> int | None:
+    """The column of ids by the user's flag, or by the name that it had in training."""
+    if id is not None:
+        return table.column(id, 'id')
+    if trained is None:
+        return None
+    if not table.header:
+        kept = _kept(table, trained, 0)
+        return kept.index(trained.id) if trained.id in kept else None
+    name = trained.names[trained.id].casefold()
+    names = [other.casefold() for other in table.names]
+    return names.index(name) if name and name in names else None
 
-    def fits(column: int) -> bool:
-        ids = table.text(column)
-        return len(pc.unique(ids)) == len(ids) and -1 not in find(wanted, ids)
 
-    named, numbered = table.named(ID_NAMES), table.has_row_names or table.counts_rows
-    if named == 0 or named is None and not numbered and fits(0):
-        return 0
-    if named is not None and (numbered or not fits(0)):
-        return named if fits(named) or not fits(0) else 0
-    found = list(filter(fits, range(table.width)))
+def likely_ids(table: Table, column: int | None) -> Texts:
+    """Enough to tell an edge from a header, before the column of ids is settled."""
+    if column is None:
+        column = table.named(ID_NAMES)
+    if column is not None:
+        return table.text(column)
+    numbered = table.row_names and table.counts_rows
+    return table.encoded(
+        range(min(table.row_names + 1, table.width) if numbered else 1)
+    )[1]
+
+
+def first_number(table: Table, column: int | None) -> int:
+    """Whether the nodes count from 0 or from 1, which a matrix cannot say."""
+    if column is None:
+        column = table.named(ID_NAMES)
+    if column is None:
+        column = 0
+        if 0 < table.row_names < table.width and table.counts_rows:
+            size = len(table.frame)
+            numbers = pa.array(map(str, range(size + 1)), pa.large_string())
+            if any(
+                holds(table, table.row_names, numbers[n : n + size]) for n in (0, 1)
+            ):
+                column = table.row_names
+    return 0 if len(table.rows_with(column, '0')) else 1
+
+
+def find_id(
+    table: Table, nodes: Texts, ends: Texts, others: Sequence[Key | None]
+) -> tuple[Table, int]:
+    """The column of ids, by its name or else by its content.
+
+    `nodes` are all that the edges' source declares, and `ends` those that have edges.
+    The table gains a column if the ids are its row numbers.
+    """
+    named, first = table.named(ID_NAMES), table.row_names
+    if named is not None:
+        if (
+            named > first
+            and not holds(table, named, ends)
+            and holds(table, first, ends)
+        ):
+            table.notes.append(
+                f'took {table.names[first]} as the id, since the edges do not name '
+                f'the nodes by {table.names[named]}'
+            )
+            return table, first
+        return table, named
+
+    taken = {table.named(LABEL_NAMES), *map(table.find, others)}
+    free = [column for column in range(table.width) if column not in taken]
+    if not (first or table.counts_rows) and 0 in free and holds(table, 0, ends):
+        return table, 0
+    found = [column for column in free if holds(table, column, nodes)]
+    found = found or [column for column in free if holds(table, column, ends)]
     if any(not table.text(other).equals(table.text(found[0])) for other in found[1:]):
         names = brief([table.names[c] or 'the row numbers' for c in found], 3)
         table.fail(f'the ids could be any of: {names}. Name them with {option("id")}.')
-    return found[-1] if found else int(table.has_row_names and table.counts_rows)
+    if found:
+        return table, found[-1]
+    if 0 not in free and table.header:
+        numbered = table.with_row_numbers()
+        numbered.notes.append('took the row numbers, from 0, as the ids')
+        return numbered, 0
+    return table, first if table.counts_rows and first < table.width else 0
+
+
+def holds(table: Table, column: int, nodes: Texts) -> bool:
+    """Whether a column has each of these nodes, and no cell twice."""
+    ids = table.text(column)
+    return len(pc.unique(ids)) == len(ids) and -1 not in find(nodes, ids)
 
 
 def read_ids(table: Table, column: int) -> Texts:
     ids = table.text(column)
     for row in where(pc.equal(ids, ''))[:1]:
         table.fail('the id is empty.', row, column)
+    if len(pc.unique(ids)) == len(ids):
+        return ids
     first = np.asarray(pc.index_in(ids, ids))
     for row in np.flatnonzero(first != np.arange(len(ids)))[:1]:
         problem = (
@@ -87,17 +158,11 @@ def choose_columns(
         )
     _check_names(table)
     taken = {id, *answers, *(table.column(key, 'ignore') for key in ignore)}
-    first = table.has_row_names or table.counts_rows and table.names[0] == 'index'
+    first = table.row_names
+    if table.counts_rows and table.names[0] == 'index':  # what `reset_index` leaves
+        first = 1
     features = [column for column in range(first, table.width) if column not in taken]
     return Columns(table.names, table.header is not None, id, features, answers)
-
-
-def trained_id(table: Table, trained: Columns) -> int | None:
-    """The column that held the ids in training, if this table has it."""
-    if not table.header:
-        return _kept(table, trained, 0).index(trained.id)
-    name, names = trained.names[trained.id], [n.casefold() for n in table.names]
-    return names.index(name.casefold()) if name and name.casefold() in names else None
 
 
 def match_columns(table: Table, id: int, trained: Columns) -> Columns:
@@ -111,11 +176,11 @@ def match_columns(table: Table, id: int, trained: Columns) -> Columns:
         features = [position[name.casefold()] for name in wanted]
         answers = [position.get(trained.names[c].casefold()) for c in trained.answers]
     else:
-        skip = int(table.has_row_names and id != 0)
+        skip = table.row_names if id >= table.row_names else 0
         kept = _kept(table, trained, skip)
         features = [kept.index(column) + skip for column in trained.features]
         answers = [kept.index(c) + skip if c in kept else None for c in trained.answers]
-    present: list[Any] = [*takewhile(lambda column: column is not None, answers)]
+    present = [c for c in takewhile(lambda c: c is not None, answers) if c is not None]
     return Columns(table.names, table.header is not None, id, features, present)
 
 
@@ -150,7 +215,20 @@ def read_labels(
             f'took {missing.sum():,} labels of {brief(sorted({*labels[missing]}))} as '
             f'unlabelled; {option("unlabelled", "")} keeps them'
         )
-    return labels.mask(missing, ''), notes
+    return _in_one_spelling(labels.mask(missing, '')), notes
+
+
+def _in_one_spelling(labels: pd.Series) -> pd.Series:
+    """`1.0` beside `1`, or `TRUE` beside `True`, is the same label."""
+    chosen: dict[str, str] = {}
+    spelling = {}
+    for label in sorted({*labels}, key=lambda label: (len(label), label)):
+        truth = label.casefold() in ('true', 'false')
+        key = label.casefold() if truth else re.sub(r'^(-?\d+)\.0{1,2}$', r'\1', label)
+        spelling[label] = chosen.setdefault(key, label)
+    return (
+        labels if len(chosen) == len(spelling) else labels.map(spelling).astype(object)
+    )
 
 
 def read_classes(
@@ -170,6 +248,8 @@ def read_classes(
         for name in names
         if name.casefold() in _PERHAPS_UNLABELLED
     ]
+    if mixes := [name for name in names if re.search(r'\w[;|] ?\w|\w,\w', name)]:
+        notes.append(f'took each mix of labels as one class: {brief(mixes, 3)}')
     return pd.Index(names, object).get_indexer(labels).astype(np.int64), names, notes
 
 

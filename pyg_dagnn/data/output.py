@@ -15,9 +15,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from pyg_dagnn.data.messages import UsageError
+
 File = str | os.PathLike[str]
 
 PARQUET = ('.parquet', '.pq')
+PICKLES = ('.pkl', '.pickle', '.gpickle', '.pt', '.pth', '.joblib')
+UNREAD = """
+    .7z .arrow .avro .db .dimacs .dot .dta .feather .g6 .gdf .gv .h5 .hdf5 .html .json
+    .jsonl .ndjson .npy .ods .orc .pdf .rar .rdata .rds .sav .sqlite .tar .tgz .xgmml
+    .xls .xlsb .xml .yaml .yml .zst
+""".split()
+_ONLY_READ = ('.xlsx', '.graphml', '.gexf', '.gml', '.npz', '.mtx', '.mat')
+_PACKED = ('.gz', '.bz2', '.xz', '.zip')
+_SIGNALS = [kind for kind in signal.Signals if kind.name in ('SIGTERM', 'SIGHUP')]
 _FORMULA_STARTS = ('=', '+', '-', '@', '\t', '\r')
 _SIGNED_NUMBER = re.compile(r'[-+]\d+(\.\d+)?')
 
@@ -45,7 +56,7 @@ def together() -> Iterator[Callable[[File], Path]]:
         drafts[draft] = target
         return draft
 
-    with _unwinding_on_sigterm():
+    with _unwinding_on_signals():
         try:
             yield draft_of
             for draft, target in drafts.items():
@@ -65,17 +76,18 @@ def together() -> Iterator[Callable[[File], Path]]:
 
 
 @contextlib.contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default, SIGTERM ends Python without running any `finally`."""
-    main = threading.current_thread() is threading.main_thread()
-    ours = main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default, SIGTERM and SIGHUP end Python without running any `finally`."""
+    ours = []
+    if threading.current_thread() is threading.main_thread():
+        ours = [kind for kind in _SIGNALS if signal.getsignal(kind) == signal.SIG_DFL]
+    for kind in ours:
+        signal.signal(kind, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for kind in ours:
+            signal.signal(kind, signal.SIG_DFL)
 
 
 def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:
@@ -96,8 +108,21 @@ def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:
         raise OSError(f'Cannot write {path}: {error.strerror}.') from None
 
 
+def check_table_format(path: File) -> None:
+    """Refuse a suffix that promises a format which we do not write."""
+    suffix = _inner_suffix(path)
+    packed = suffix != Path(path).suffix.lower()
+    if suffix in (*PICKLES, *UNREAD, *_ONLY_READ) or (packed and suffix in PARQUET):
+        raise UsageError(f'We do not write {path}. Name a .csv, .tsv or .parquet file.')
+
+
+def _inner_suffix(path: File) -> str:
+    path = Path(str(path).lower())
+    return (path.with_suffix('') if path.suffix in _PACKED else path).suffix
+
+
 def write_table(path: File, frame: pd.DataFrame, numbers: str) -> None:
-    """Parquet if the suffix asks for it, and otherwise CSV with this float format."""
+    """Parquet or tabs if the suffix asks for it, else CSV, with this float format."""
     with atomic(path) as draft:
         if Path(path).suffix.lower() in PARQUET:
             return frame.to_parquet(draft, index=False)
@@ -107,6 +132,7 @@ def write_table(path: File, frame: pd.DataFrame, numbers: str) -> None:
         quote = frame.iloc[:, 0].str.startswith(('#', '%')).any()
         frame.to_csv(
             draft,
+            sep='\t' if _inner_suffix(path) in ('.tsv', '.tab') else ',',
             index=False,
             float_format=numbers,
             lineterminator='\n',

@@ -1,7 +1,8 @@
-"""The one path from tables to nodes and edges, whichever format they came from."""
+"""The one path from tables to nodes and edges, whichever source they came from."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,173 +11,212 @@ import pyarrow.compute as pc
 import torch
 from torch_geometric.data import Data
 
-from pyg_dagnn.data import edge_list, headers, node_table
+from pyg_dagnn.data import edge_table, node_table, sources
 from pyg_dagnn.data.cells import Texts, find, id_order, look_alikes, without_zeros
-from pyg_dagnn.data.formats import Graph, Source, load
+from pyg_dagnn.data.merging import merge_rows
 from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.node_table import Columns
+from pyg_dagnn.data.reading import UNKNOWN_NODES, Reading
+from pyg_dagnn.data.sources import Source, headers
+from pyg_dagnn.data.sources.graphs import Graph
+from pyg_dagnn.data.sources.rows import Rows
 from pyg_dagnn.data.table import Key, Table
-from pyg_dagnn.data.text import Dialect, Text
 
 
 class Nodes(NamedTuple):
     table: Table  # its rows in the order of the nodes
     id: int
+    added: np.ndarray  # which of them only the edges name
 
 
 def read_structure(
     edges: Source,
-    nodes: Source | None = None,
-    *,
-    keys: Iterable[Key | None] = (),
+    nodes: Source | None,
+    reading: Reading,
+    keys: Sequence[Key | None] = (),
     like: Columns | None = None,
-    id: Key | None = None,
-    source: Key | None = None,
-    target: Key | None = None,
-    weight: Key | None = None,
-    directed: bool | None = None,
-    merge: str | None = None,
-    edges_header: bool | None = None,
-    nodes_header: bool | None = None,
-    **dialect: str | None,
+    taken: Mapping[str, str] | None = None,
 ) -> tuple[Data, Nodes | None]:
-    """A graph without features, and its node table. `keys` are more of its columns."""
-    for name in dialect.keys() - vars(Dialect()):
-        raise TypeError(f'Unknown argument {name!r}.')
-    if merge not in (None, *edge_list.MERGES):
-        raise ValueError(f'merge must be one of {edge_list.MERGES}, got {merge!r}.')
-    style, table, likely, column = Dialect(**dialect), None, None, None
-    if nodes is not None:
-        names = [id, *keys, *(like.names if like and like.header else ())]
-        table = open_nodes(nodes, style, nodes_header, names)
-        if id is not None:
-            column = table.column(id, 'id')
-        elif like is not None:
-            column = node_table.trained_id(table, like)
-        likely = _likely_ids(table, column)
+    """A graph without features, and its node table.
 
-    graph = _open_edges(
-        edges, style, edges_header, [source, target, weight], likely, like
-    )
-    ends, weights = edge_list.choose_columns(
-        graph.edges, source, target, weight, likely
-    )
-    found, names = graph.edges.encoded(ends)
+    `keys` are the table's columns that have other roles than the id. A model that is to
+    predict passes `like`, its node table's columns, and those `taken` for its edges.
+    """
+    table = column = likely = first = None
+    if nodes is not None:
+        known = like.names if like and like.header else ()
+        table = open_nodes(nodes, reading, [reading.id, *keys, *known])
+        column = node_table.given_id(table, reading.id, like)
+        likely = node_table.likely_ids(table, column)
+        first = node_table.first_number(table, column)
+
+    graph = _open_edges(edges, reading, likely, first, may_be_empty=like is not None)
+    ends, weights = edge_table.choose_columns(graph.edges, reading, likely, taken or {})
+    places, names = graph.edges.encoded(ends)
     if table is None and graph.nodes is not None:
         table, column = graph.nodes, 0
-        if id is not None:  # edges refer to the file's own ids, as igraph's n0, n1...
-            column = table.column(id, 'id')
+        if reading.id is not None:  # edges refer to the file's own ids, as n0, n1...
+            column = table.column(reading.id, 'id')
             names = table.text(column).take(find(names, table.text(0)))
-    if table is None:
-        ids = _distinct(names)
+    elif table is not None and column is None:
+        wanted = graph.nodes.text(0) if graph.is_matrix and graph.nodes else names
+        table, column = node_table.find_id(table, wanted, names, keys)
+
+    if table is None or column is None:
+        if reading.unknown_nodes is not None:
+            raise ValueError(f'{option("unknown_nodes")} needs a node table.')
+        ids, found = _distinct(names)
+        listed = len(ids)
     else:
-        column = node_table.id_column(table, names) if column is None else column
         ids = node_table.read_ids(table, column)
+        listed = len(ids)
+        if reading.unknown_nodes == 'add':
+            table, ids = _with_unknown(table, column, ids, names)
+        found = find(names, ids)
     order = id_order(ids)
     ids = ids.take(order)
-    found = find(names, ids)[found]
-    for row, end in np.argwhere((found < 0).T)[:1] if (found < 0).any() else ():
-        graph.edges.fail(_unknown(graph.edges.cell(row, ends[end])), row, ends[end])
+    number = np.full(len(ids) + 1, -1, np.int32)  # the last is for what was not found
+    number[order] = np.arange(len(ids))
+    numbers = number[found][places]
+    if (found < 0).any():
+        numbers = _without_unknown(graph.edges, ends, numbers, names, table, reading)
 
     pa.default_memory_pool().release_unused()
-    directed = bool(graph.directed if directed is None else directed)
-    both_ways = not directed or graph.directed is False
-    index, values, changes = edge_list.merge_rows(
-        graph.edges, found, len(ids), weights, both_ways, merge
-    )
-    data = Data(
-        edge_index=torch.from_numpy(index), num_nodes=len(ids), directed=directed
-    )
-    if values is not None:
-        data.edge_weight = torch.from_numpy(values)
-    data.node_ids = ids.to_pylist()
-    linked = np.zeros(len(ids), bool)
-    linked[index[:1] if both_ways else index] = True
-    alone = np.flatnonzero(~linked)
-    if len(alone):
-        changes.append(f'nodes without edges: {brief(ids.take(alone).to_pylist(), 3)}')
-    if nodes is None:
-        alike = [brief(group) for group in look_alikes(ids)[:3]]
-        changes += [f'kept apart ids that look alike: {group}' for group in alike]
-    data.notes = (table.notes if table else []) + graph.edges.notes + changes
+    data = _connect(graph, numbers, ids, weights, reading)
     roles = zip(('source', 'target', 'weight'), (*ends, weights))
     data.taken = {role: graph.edges.names[c] for role, c in roles if c is not None}
+    if nodes is None:
+        for group in look_alikes(ids)[:3]:
+            data.notes.append(f'kept apart ids that look alike: {brief(group)}')
     if table is None or column is None:
         return data, None
+    data.notes = table.notes + data.notes
     data.taken['id'] = table.names[column] or 'the row names'
     table.frame = table.frame.iloc[order]
-    return data, Nodes(table, column)
+    return data, Nodes(table, column, order >= listed)
 
 
 def open_nodes(
     source: Source,
-    style: Dialect,
-    header: bool | None,
-    keys: Iterable[Key | None],
+    reading: Reading,
+    keys: Sequence[Key | None],
     ids: Texts | None = None,
 ) -> Table:
-    found = load(source, 'nodes', style)
-    if isinstance(found, Text):
-        return headers.node_table(found, header, keys, ids)
-    table: Any = found.nodes if isinstance(found, Graph) else found
+    found = sources.load(source, 'nodes', reading)
+    if isinstance(found, Rows):
+        table = headers.node_table(found, reading.nodes_header, keys, ids)
+    elif isinstance(found, Table):
+        table = found
+    else:
+        assert found.nodes is not None
+        table = found.nodes
     if table.frame.empty:
         table.fail('no rows.')
+    table.decimal = reading.decimal
     return table
 
 
 def _open_edges(
     source: Source,
-    style: Dialect,
-    header: bool | None,
-    keys: list[Key | None],
+    reading: Reading,
     ids: Texts | None,
-    like: Columns | None,
+    first: int | None,
+    may_be_empty: bool,
 ) -> Graph:
-    first = None if ids is None else int(not pc.any(pc.equal(ids, '0')).as_py())
-    found = load(source, 'edges', style, first)
-    if not isinstance(found, Text):
-        return found if isinstance(found, Graph) else Graph(found)
-    if like is not None and headers.has_no_edges(found):  # new nodes may have none yet
-        frame = pd.DataFrame(columns=[str(key or n) for n, key in enumerate(keys)])
-        return Graph(Table.of(found.name, frame.iloc[:, : 2 + bool(keys[2])], False))
-    graph = edge_list.from_text(found, header, keys, ids, first or 0)
-    if ids is None and found.comments and style.comments is None:
-        for column in range(min(graph.edges.width, 3)):
-            for row in np.flatnonzero(
-                graph.edges.frame.iloc[:, column].str.match('[#%]')
-            )[:1]:
-                problem = f'{graph.edges.cell(row, column)!r} looks like a comment.'
-                graph.edges.fail(problem + _comment_hint(), row, column)
-    return graph
+    found = sources.load(source, 'edges', reading, first)
+    if isinstance(found, Table):
+        found = Graph(found)
+    elif isinstance(found, Rows):
+        if may_be_empty and headers.has_no_edges(found):  # new nodes may have none yet
+            return Graph(edge_table.empty(found.name, reading))
+        found = edge_table.from_rows(found, reading, ids, first or 0)
+    for table in found.edges, found.nodes:
+        if table is not None:
+            table.decimal = reading.decimal
+    return found
 
 
-def _likely_ids(table: Table, column: int | None) -> Texts:
-    """Enough to tell an edge from a header, before the column of ids is settled."""
-    column = table.named(headers.ID_NAMES) if column is None else column
-    numbered = table.has_row_names and table.counts_rows
-    columns = range(1 + numbered) if column is None else [column]
-    return table.encoded(list(columns))[1]
-
-
-def _distinct(names: Texts) -> Texts:
-    """The nodes that the edges name. Beside a `2`, `2.0` is no node of its own."""
-    names = pc.unique(names)
-    whole = without_zeros(names)
-    own = pc.not_equal(names, '')
-    if not whole.equals(names):
-        own = pc.and_not(
-            own, pc.and_(pc.not_equal(whole, names), pc.is_in(whole, names))
-        )
-    return names.filter(own)
-
-
-def _unknown(name: str) -> str:
-    hint = _comment_hint() if name.startswith(('#', '%')) else ''
-    return (
-        f'node {name!r} is not in the node table.{hint}' if name else 'the id is empty.'
+def _connect(
+    graph: Graph, numbers: np.ndarray, ids: Texts, weights: int | None, reading: Reading
+) -> Data:
+    directed = bool(graph.directed if reading.directed is None else reading.directed)
+    both_ways = not directed or graph.directed is False
+    merged = merge_rows(
+        graph.edges, numbers, len(ids), weights, both_ways, reading.merge
     )
+    index = torch.from_numpy(merged.edge_index)
+    data = Data(edge_index=index, num_nodes=len(ids), directed=directed)
+    if merged.weight is not None:
+        data.edge_weight = torch.from_numpy(merged.weight)
+    data.node_ids = ids.to_numpy(zero_copy_only=False).tolist()
+    data.notes = graph.edges.notes + merged.notes
+    linked = np.zeros(len(ids), bool)
+    linked[merged.edge_index[:1] if both_ways else merged.edge_index] = True
+    if not linked.all():
+        alone = ids.take(np.flatnonzero(~linked)).to_pylist()
+        data.notes.append(f'nodes without edges: {brief(alone, 3)}')
+    return data
 
 
-def _comment_hint() -> str:
-    keep = option('comments', '')
-    return f' Lines that start with # or % are comments, unless you pass {keep}.'
+def _distinct(names: Texts) -> tuple[Texts, np.ndarray]:
+    """The nodes that the edges name, and each name's place among them.
+
+    Beside a `2`, `2.0` is no node of its own.
+    """
+    ids = pc.unique(names)
+    whole = without_zeros(ids)
+    own = pc.not_equal(ids, '')
+    if not whole.equals(ids):
+        twin = pc.and_(pc.not_equal(whole, ids), pc.is_in(whole, ids))
+        own = pc.and_not(own, twin)
+    ids = ids.filter(own)
+    return ids, np.arange(len(ids)) if len(ids) == len(names) else find(names, ids)
+
+
+def _with_unknown(
+    table: Table, column: int, ids: Texts, names: Texts
+) -> tuple[Table, Texts]:
+    """With a blank row for each node that only the edges name."""
+    new, _ = _distinct(names.filter(pa.array(find(names, ids) < 0)))
+    if len(new) == 0:
+        return table, ids
+    ids = pa.array([*ids.to_pylist(), *new.to_pylist()], ids.type)
+    lines = table.frame.index.max() + 1 + np.arange(len(new))
+    frame = table.frame.set_axis(range(table.width), axis=1).convert_dtypes()
+    frame = frame.reindex([*frame.index, *lines])
+    frame[column] = pd.array(ids, pd.ArrowDtype(ids.type))
+    table.frame = frame
+    table.notes.append(f'added {len(new):,} nodes that only the edges name')
+    return table, ids
+
+
+def _without_unknown(
+    edges: Table,
+    ends: list[int],
+    numbers: np.ndarray,
+    names: Texts,
+    nodes: Table | None,
+    reading: Reading,
+) -> np.ndarray:
+    """Drop the edges to nodes that the table lacks, if the user has said so."""
+    unknown: np.ndarray = (numbers[0] < 0) | (numbers[1] < 0)
+    count = f'{unknown.sum():,} of {len(unknown):,} edges'
+    if reading.unknown_nodes == 'drop' and not unknown.all():
+        edges.notes.append(f'dropped {count}, which name unknown nodes')
+        edges.frame = edges.frame[~unknown]
+        return numbers[:, ~unknown]
+    row = int(unknown.argmax())
+    column = ends[int(numbers[0, row] >= 0)]
+    name = edges.cell(row, column)
+    if not name or nodes is None:
+        edges.fail('the id is empty.', row, column)
+    holders = [c for c in range(nodes.width) if node_table.holds(nodes, c, names)]
+    if holders and (better := nodes.names[holders[-1]]):
+        fix = f'Another column has them all: pass {option("id", better)}.'
+    elif re.match('[#%]', name):
+        fix = edge_table.comment_hint()
+    else:
+        drop, add = (option('unknown_nodes', way) for way in UNKNOWN_NODES)
+        fix = f'Pass {drop} or {add}.'
+    problem = f'node {name!r} is not in the node table. {count} name unknown nodes.'
+    edges.fail(f'{problem} {fix}', row, column)

@@ -74,7 +74,7 @@ FORMS = {
 @pytest.mark.parametrize('form', FORMS)
 @pytest.mark.parametrize('block', [2_000_000, 4])
 def test_every_form_reads_as_the_clean_one(read, form, block, monkeypatch):
-    monkeypatch.setattr('pyg_dagnn.data.text.BLOCK', block)
+    monkeypatch.setattr('pyg_dagnn.data.sources.text.BLOCK', block)
     edges, nodes = FORMS[form](EDGES), FORMS[form](NODES)
     assert_is_the_sample(read(edges, nodes))
     assert_close(read(edges, None).edge_index, read().edge_index)
@@ -204,7 +204,7 @@ def test_an_error_names_a_second_separator_that_fits(read):
     with pytest.raises(ValueError, match="split at ';'; for ',', pass sep="):
         read(edges, nodes)
     assert read(edges, nodes, sep=',').node_ids == ['d', 'c;', 'a;b']
-    with pytest.raises(ValueError, match=r'is not in the node table\.$'):
+    with pytest.raises(ValueError, match=r"unknown_nodes='add'\.$"):
         read('a;b;1,5\nb;z;2,5\n')  # decimal commas raise no doubt
 
 
@@ -217,7 +217,7 @@ def test_classes_that_look_alike_are_named(read, twin):
 
 
 def test_the_size_limit_counts_unpacked_text(read, monkeypatch):
-    monkeypatch.setattr('pyg_dagnn.data.formats.MAX_BYTES', 1000)
+    monkeypatch.setattr('pyg_dagnn.data.sources.packing.MAX_BYTES', 1000)
     with pytest.raises(ValueError, match='over the limit'):
         read(gzip.compress(b'1,2\n' * 1000), None, '.gz')
 

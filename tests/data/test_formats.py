@@ -118,7 +118,7 @@ def test_data_frames():
     assert nodes.equals(before)
     with pytest.raises(ValueError, match=r'nodes, row 2, column 2 \(x\).*ignore='):
         read_graph(edges, nodes.assign(x=[1, 'big', 2]), label='y')
-    with pytest.raises(TypeError, match="Unknown argument 'lable'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'lable'"):
         read_graph(edges, nodes, lable='y')
 
 
@@ -136,10 +136,10 @@ def test_what_cannot_be_read_names_its_cause(tmp_path, monkeypatch):
             read_graph(tmp_path / name)
         return str(error.value)
 
-    for suffix in 'graphml gml gexf npz parquet xlsx zip bz2 xz'.split():  # noqa: SIM905
+    for suffix in 'graphml gml gexf npz parquet xlsx zip bz2 xz'.split():
         assert f'cannot read this .{suffix} file' in cause(f'g.{suffix}', b'junk')
     assert 'can run code' in cause('g.gpickle', pickle.dumps(nx.path_graph(2)))
-    monkeypatch.setattr('pyg_dagnn.data.formats.MAX_BYTES', 1000)
+    monkeypatch.setattr('pyg_dagnn.data.sources.packing.MAX_BYTES', 1000)
     rows = b'1,2\n' * 1000
     with zipfile.ZipFile(tmp_path / 'big', 'w', zipfile.ZIP_DEFLATED) as archive:
         archive.writestr('edges.csv', rows)

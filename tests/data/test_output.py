@@ -15,12 +15,17 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     assert (path.read_text(), list(tmp_path.iterdir())) == ('old', [path])
 
 
-def test_sigterm_during_a_write_leaves_nothing(tmp_path):
-    before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    with pytest.raises(SystemExit, match='143'), atomic(tmp_path / 'out.csv') as draft:
+@pytest.mark.parametrize('name', ['SIGTERM', 'SIGHUP'])
+def test_a_signal_during_a_write_leaves_nothing(tmp_path, name):
+    kind = getattr(signal, name, signal.SIGTERM)
+    before = signal.signal(kind, signal.SIG_DFL)
+    with (
+        pytest.raises(SystemExit, match=str(128 + kind)),
+        atomic(tmp_path / 'out.csv') as draft,
+    ):
         draft.write_text('half')
-        os.kill(os.getpid(), signal.SIGTERM)
-    assert signal.signal(signal.SIGTERM, before) == signal.SIG_DFL
+        os.kill(os.getpid(), kind)
+    assert signal.signal(kind, before) == signal.SIG_DFL
     assert not list(tmp_path.iterdir())
 
 

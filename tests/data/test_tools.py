@@ -12,17 +12,6 @@ NUMBERED = {('0', '1'): 1, ('1', '2'): 1}
 CAST = {('a', 'm'): 1, ('b', 'm'): 1}
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(edges, nodes=None, suffix='.csv', **options):
-        paths = tmp_path / f'edges{suffix}', tmp_path / 'nodes.csv'
-        for path, text in zip(paths, (edges, nodes or '')):
-            path.write_text(text.replace(' / ', '\n') + '\n', 'utf-8')
-        return read_graph(*paths[: 1 + bool(nodes)], **options)
-
-    return read
-
-
 def edges_of(data):
     weights = [1] * data.num_edges if data.edge_weight is None else data.edge_weight
     return {

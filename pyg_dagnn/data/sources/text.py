@@ -1,0 +1,250 @@
+"""Delimited text, as people save it, on its way to a table."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from tqdm import tqdm
+
+from pyg_dagnn.data.cells import where
+from pyg_dagnn.data.messages import option
+from pyg_dagnn.data.reading import Reading
+from pyg_dagnn.data.sources.rows import (
+    MAX_COLUMNS,
+    MAX_TITLE_ROWS,
+    SAMPLE_ROWS,
+    Row,
+    Rows,
+    trimmed,
+    usual_width,
+)
+from pyg_dagnn.data.table import Table
+
+MAX_LINE = 4 << 20  # bytes
+BLOCK = 16 << 20  # bytes parsed at once
+SEPARATORS = ('\t', ';', ',', ' ')  # a comma or a space may be part of a cell
+_DIGITS = re.compile(r'[\t;, ]-?\d+([.,]\d+)?[\t;,]')  # a number among other cells
+_DECIMAL_COMMA = re.compile(r'[-+]?\d+,\d+([eE][-+]?\d+)?')
+_EMPTY = ' \t\n\r\f,;"'  # a row of nothing but these has no cells
+_OPENS_A_CELL = re.compile(r'(^|[\t;,])"([^"]|"")*$')
+_CLOSES_A_CELL = re.compile(r'([^"]|"")*"[\t;,\n]')
+
+
+def decode(name: str, content: bytes, reading: Reading) -> bytes:
+    """As UTF-8 without a BOM, in lines that all end in a line feed."""
+    encoding = reading.encoding or 'utf-8'
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
+    except UnicodeError:
+        text = '\0'
+    if '\0' in text:
+        raise ValueError(
+            f'{name}: not {encoding} text. Name its encoding with '
+            f'{option("encoding")}, such as cp1252 or utf-16, or save it as CSV.'
+        )
+    content = text.lstrip('\ufeff').encode()
+    return content if content.endswith(b'\n') else content + b'\n'
+
+
+class Text(Rows):
+    """Only delimited text has a dialect: a separator, comments and quotes."""
+
+    unit = 'line'
+
+    def __init__(self, name: str, content: bytes, reading: Reading) -> None:
+        self.name = name
+        self.reading = reading
+        lines, numbers = self._lines(content)
+        self.comments = {}
+        used = np.ones(len(lines), bool)
+        for n in self._perhaps_unused(lines):
+            line = lines[n].as_py()
+            if self._is_comment(line):
+                remark = line.strip().lstrip(reading.comment_marks).strip()
+                self.comments[int(numbers[n])] = remark
+            used[n] = False
+        self.lines = lines if used.all() else lines.filter(pa.array(used))
+        self.texts = self.lines[:SAMPLE_ROWS].to_pylist()
+        self.sep = reading.sep or max(SEPARATORS, key=lambda sep: _fit(self.texts, sep))
+        super().__init__(
+            name, numbers[used], [_sampled(t, self.sep) for t in self.texts]
+        )
+
+    def table(self, start: int, header: Row | None) -> Table:
+        if self.width < 2 and start < len(self):
+            self.fail(f'only one column. Name the separator with {option("sep")}.')
+        table = super().table(start, header)
+        table.decimal = self.reading.decimal
+        table.usual_decimal = ',' if self.sep == ';' else '.'
+        if self.reading.sep is None:
+            table.doubt = _doubt(self.texts, self.sep)
+        return table
+
+    def recurs(self, n: int, cells: Row) -> bool:
+        names = '|'.join(re.escape(cell) for cell in cells[:20] if cell)
+        edge = rf'\s*"?\s*(^|$|{re.escape(self.sep)})\s*"?\s*'
+        found = pc.match_substring_regex(self.lines[n + 1 :], f'{edge}({names}){edge}')
+        return bool(names and pc.any(found).as_py())
+
+    def repeats(self, n: int) -> bool:
+        return bool(pc.any(pc.equal(self.lines[n + 1 :], self.lines[n])).as_py())
+
+    def lacks_first_name(self, n: int) -> bool:
+        """R's `write.table` quotes its header and its row names."""
+        row, below = self.sample[n], self.sample[n + 1 :]
+        quoted = self.sep.join(f'"{cell}"' for cell in row) == self.texts[n].strip()
+        longer = bool(below) and all(len(other) == len(row) + 1 for other in below)
+        return quoted and longer and all(text[0] == '"' for text in self.texts[n:])
+
+    def remark_above(self, n: int) -> Row:
+        return _sampled(self.comments.get(self.numbers[n] - 1, ''), self.sep)
+
+    def _is_comment(self, line: str) -> bool:
+        return line.lstrip(' ').startswith(tuple(self.reading.comment_marks))
+
+    def _perhaps_unused(self, lines: pa.Array) -> np.ndarray:
+        """The comments and the empty rows. A line's first byte rules out most."""
+        marks = self.reading.comment_marks
+        _, offsets, content = lines.buffers()
+        starts = np.frombuffer(offsets, np.int64)[:-1]
+        first = np.frombuffer(content, np.uint8)[starts]
+        suspects = np.flatnonzero(np.isin(first, list((marks + _EMPTY).encode())))
+        pattern = f'^[{_EMPTY}]*$'
+        if marks:
+            pattern += f'|^ *[{re.escape(marks)}]'
+        return suspects[where(pc.match_substring_regex(lines.take(suspects), pattern))]
+
+    def _lines(self, content: bytes) -> tuple[pa.Array, np.ndarray]:
+        """Lines with their numbers. One goes on while a quoted cell is open."""
+        ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord('\n'))
+        starts = np.concatenate([[0], ends + 1], dtype=np.int64)
+        for n in np.flatnonzero(np.diff(starts) > MAX_LINE)[:1].tolist():
+            limit = f'{MAX_LINE >> 20} MiB and {MAX_COLUMNS:,} columns'
+            self.fail(f'a line may hold {limit} at most.', n + 1)
+        lines = _lines_at(starts, content)
+        if b'"' not in content:
+            return lines, np.arange(1, len(starts))
+
+        begins = np.ones(len(starts), bool)
+        odd = iter(np.flatnonzero(np.asarray(pc.count_substring(lines, '"')) % 2))
+        for n in odd:
+            line = lines[n].as_py()
+            if _OPENS_A_CELL.search(line) and not self._is_comment(line):
+                end = next(odd, n)
+                if end == n or not _CLOSES_A_CELL.match(lines[end].as_py()):
+                    self.fail('a quotation mark is not closed.', n + 1)
+                begins[n + 1 : end + 1] = False
+        return _lines_at(starts[begins], content), np.flatnonzero(begins[:-1]) + 1
+
+    def _cells(self, start: int, width: int) -> pd.DataFrame:
+        step = max(BLOCK // max(map(len, self.texts)), 1)
+        blocks = range(start, len(self), step)
+        bar = tqdm(blocks, 'Reading', disable=None, leave=False, delay=1)
+        parts = [self._parse(at, step, width) for at in bar]
+        return pa.concat_tables(parts).to_pandas(types_mapper=pd.ArrowDtype)
+
+    def _parse(self, start: int, count: int, width: int) -> pa.Table:
+        """pyarrow takes neither padding nor ragged rows, so those are tidied first."""
+        lines = self.lines[start : start + count]
+        offsets = np.frombuffer(lines.buffers()[1], np.int64)[lines.offset :]
+        block = lines.buffers()[2][offsets[0] : offsets[len(lines)]].to_pybytes()
+        if self.sep.isascii() and not _is_padded(block, self.sep):
+            with suppress(pa.ArrowInvalid):
+                table = _read_csv(block, self.sep, width)
+                if len(table) == len(lines):
+                    return table
+        tidy = io.StringIO()
+        writer = csv.writer(tidy, quoting=csv.QUOTE_ALL, lineterminator='\n')
+        for number, line in zip(self.numbers[start:], lines.to_pylist()):
+            writer.writerow(self._row(line, number, width))
+        return _read_csv(tidy.getvalue().encode(), ',', width)
+
+    def _row(self, line: str, number: int, width: int) -> Row:
+        try:
+            row = _split(line, self.sep)
+        except csv.Error as error:
+            self.fail(f'cannot divide it into cells: {error}.', number)
+        if len(row) > width:
+            self.fail(
+                f'{len(row)} cells, but the table has {width} columns. Quote cells '
+                f'that hold the separator, or name it with {option("sep")}.',
+                number,
+            )
+        return row + [''] * (width - len(row))
+
+
+def _read_csv(block: bytes, sep: str, width: int) -> pa.Table:
+    names = [str(n) for n in range(width)]
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE),
+        pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=b'"' in block),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.large_string())
+        ),
+    )
+
+
+def _lines_at(starts: np.ndarray, content: bytes) -> pa.Array:
+    buffers = map(pa.py_buffer, (starts, content))
+    return pa.LargeStringArray.from_buffers(len(starts) - 1, *buffers)
+
+
+def _is_padded(block: bytes, sep: str) -> bool:
+    pads = (b'\n ', b'  ', b'\t') if sep == ' ' else (b' "',)
+    # A search for one byte is many times as fast, and mostly settles it.
+    return block[:1] == b' ' or any(pad[-1:] in block and pad in block for pad in pads)
+
+
+def _split(text: str, sep: str) -> Row:
+    """Trimmed cells, less the empty ones at the end."""
+    if sep == ' ':
+        text = text.replace('\t', ' ').strip()
+    return trimmed(next(csv.reader([text], delimiter=sep, skipinitialspace=True)))
+
+
+def _sampled(text: str, sep: str) -> Row:
+    """`_split`, for a look at a line that the separator may not fit."""
+    try:
+        return _split(text, sep)
+    except csv.Error:  # a huge cell, or a line break outside quotes
+        return trimmed(text.split(sep)) if text.count('\n') < 2 else [text]
+
+
+def _fit(texts: Sequence[str], sep: str) -> float:
+    """The share of rows that a separator divides alike, leaving out likely titles."""
+    if not texts:
+        return 0.0
+    rows = [_sampled(text, sep) for text in texts]
+    top = min(len(texts) // 2, MAX_TITLE_ROWS)
+    usual = usual_width(rows[top:])
+    ((marks, _),) = Counter(text.count(sep) for text in texts[top:]).most_common(1)
+    fits = []
+    for n, (row, text) in enumerate(zip(rows, texts)):
+        if n < top and not _DIGITS.search(text):
+            continue
+        # Blank last cells shorten a row, but mostly keep their separators.
+        shortened = n >= top and len(row) == usual - 1
+        alike = text.count(sep) == marks or len(row) == usual or shortened
+        fits.append(len(row) > 1 and alike)
+    return sum(fits) / len(fits)
+
+
+def _doubt(texts: Sequence[str], sep: str) -> str:
+    """Name another separator that divides the rows as well, decimals aside."""
+    for other in ',;'.replace(sep, '') if sep != ' ' else '':
+        if _fit(texts, other) >= _fit(texts, sep) and any(
+            other in cell and not _DECIMAL_COMMA.fullmatch(cell)
+            for text in texts
+            for cell in _sampled(text, sep)
+        ):
+            return f' Cells were split at {sep!r}; for {other!r}, pass {option("sep")}.'
+    return ''
