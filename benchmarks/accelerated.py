@@ -158,6 +158,30 @@ def large_sage(device: str) -> Iterator[Row]:
     return classify(lambda a, b: pyg_models.SAGE(a, 256, 256, b), data, device)
 
 
+def deep_on_photo(device: str) -> Iterator[Row]:
+    return classify(pyg_models.GCNII, dataset('Photo'), device, compiled=False)
+
+
+def correct_and_smooth(device: str) -> Iterator[Row]:
+    """Fifty hops of each, from a tenth of the labels. It has nothing to train."""
+    data = load_dataset('Photo').to(device)
+    guess = torch.rand(data.num_nodes, 8, device=device).softmax(1)
+    known = torch.arange(data.num_nodes, device=device) % 10 == 0
+    plain = nn.CorrectAndSmooth(50, 0.8, 50, 0.8)
+
+    def work(model: nn.CorrectAndSmooth, graph: Tensor) -> Work:
+        labels = (data.y[known], known, graph)
+        return lambda: model.smooth(model.correct(guess, *labels), *labels)
+
+    works = {
+        'ours': work(accelerate(copy.deepcopy(plain)), data.edge_index),
+        'PyG, edge_index': work(plain, data.edge_index),
+        'PyG, torch CSR': work(plain, as_adj_t(data.edge_index, *[data.num_nodes] * 2)),
+    }
+    torch.testing.assert_close(works['ours'](), works['PyG, edge_index'](), **CLOSE)
+    return timed(works, device)
+
+
 def light_gcn(device: str) -> Iterator[Row]:
     """Three hops over Photo's graph, and a ranking loss on 4,096 of its edges."""
     index = load_dataset('Photo').edge_index.to(device)
@@ -223,6 +247,8 @@ WORK = {
         for name, heads, channels in HEADS
     },
     'GCNII, 64 layers, Cora': partial(epoch, pyg_models.GCNII, 'Cora'),
+    'GCNII, 64 layers, Photo': deep_on_photo,
+    'CorrectAndSmooth, Photo': correct_and_smooth,
     'LightGCN, Photo': light_gcn,
     'Heterogeneous SAGE, Photo': hetero_sage,
     'SAGE, 3 layers of 256, large': large_sage,

@@ -18,8 +18,8 @@ from torch_geometric.utils import to_scipy_sparse_matrix
 from benchmarks.harness import Row, publish, resume
 from pyg_dagnn import NodePredictor
 from pyg_dagnn.prediction import problem, scores
-from pyg_dagnn.prediction.run import split
 from pyg_dagnn.training.objective import shown
+from pyg_dagnn.training.schema import Schema
 
 TABLES = [
     ('counties', 'margin'),
@@ -30,6 +30,8 @@ TABLES = [
     ('cora-linqs', '-1'),
     ('minesweeper', 'label'),
     ('tolokers', 'banned'),
+    ('altitude', 'alt'),
+    ('streamers', 'views'),
 ]
 SCORES = {'r2': 'R²', 'roc_auc': 'ROC AUC', 'test_accuracy': 'accuracy'}
 FOLDS = 5
@@ -42,7 +44,14 @@ def files(table: str) -> list[Path]:
     return [next((root / 'tables' / table).glob(f'{n}.*')) for n in ('nodes', 'edges')]
 
 
-def main_score(found: Row) -> Row:
+def main_score(found: Row, schema: Schema) -> Row:
+    if schema.skew is not None:  # a few nodes would settle R²
+        ratio = found['mae'] / found['median_mae']
+        return {
+            'score': "MAE over the median's",
+            'test': ratio,
+            'val': found['val_score'],
+        }
     key = next(key for key in SCORES if key in found)
     return {'score': SCORES[key], 'test': found[key], 'val': found['val_score']}
 
@@ -51,14 +60,17 @@ def ours(table: str, label: str, seed: int) -> Row:
     start = time.perf_counter()
     predictor = NodePredictor(label, seed=seed).fit(*files(table))
     seconds, winner = time.perf_counter() - start, predictor.league.model[0]
-    return main_score(predictor.scores) | {'seconds': seconds, 'winner': winner}
+    return main_score(predictor.scores, predictor._fitted().schema) | {
+        'seconds': seconds,
+        'winner': winner,
+    }
 
 
 def rival(table: str, label: str) -> Row:
     """Trees on the features, their means at one and two hops, the degree, and labels
     propagated out of fold. The validation nodes choose the number of trees."""
     found = problem.for_training(*files(table)[::-1], label)
-    data, schema = split(found.data, 0), found.schema
+    data, schema = found.split(0), found.schema
     A = to_scipy_sparse_matrix(data.edge_index, num_nodes=data.num_nodes).tocsr()
     degree = np.asarray(A.sum(1))
     mean = scipy.sparse.diags(1 / degree.clip(1).ravel()) @ A
@@ -83,12 +95,13 @@ def rival(table: str, label: str) -> Row:
         if schema.target
         else HistGradientBoostingClassifier
     )
-    model = kind(max_iter=300 if x.shape[1] < 100 else 60, early_stopping=False)
+    model = kind(max_iter=300, early_stopping=False)
     model.fit(X[train], data.y.numpy()[train])
     stages = model.staged_predict(X) if schema.target else model.staged_predict_proba(X)
     outs = (out.reshape(len(X), -1) for out in stages)
     best = max(outs, key=lambda out: scores.validation_score(out, data, schema))
-    return main_score(scores.held_out_scores(best, data, schema))
+    scores.decide(best, data, schema)
+    return main_score(scores.held_out_scores(best, data, schema), schema)
 
 
 def main(arguments: list[str]) -> None:
@@ -103,7 +116,9 @@ def main(arguments: list[str]) -> None:
         mean, spread = statistics.fmean(tests), statistics.pstdev(tests)
         table.append(
             {
-                'Table': f'{name}, `{label}`' if name == 'counties' else name,
+                'Table': f'{name}, `{label}`'
+                if trees['score'] not in ('accuracy', 'ROC AUC')
+                else name,
                 'Score': trees['score'],
                 'Ours': f'{mean:.3f} ± {spread:.3f}',
                 'Boosted trees': f'{float(trees["test"]):.3f}',

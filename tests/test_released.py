@@ -1,14 +1,19 @@
 """Programs and files of releases. Commit d00bef8 wrote released/, and 5e745e0 *-v2."""
 
+import json
+import pickle
+import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import Tensor
 from torch.testing import assert_close
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn import GCNConv
+from pyg_dagnn import GCNConv, NodePredictor
 from pyg_dagnn.nn.base import GCNLayer
 from tests.oracle import dense_adjacency, random_graph
 
@@ -41,3 +46,33 @@ def test_a_layer_written_on_gcn_layer():
     assert_close(layer(x, *graph), want)
     assert_close(torch.jit.script(layer)(x, *graph), want)
     assert isinstance(GCNConv(1, 1), GCNLayer)
+
+
+def second_tables():
+    random, n = np.random.default_rng(0), np.arange(60)
+    nodes = pd.DataFrame({'id': n, 'size': random.normal(size=60).round(3)})
+    nodes['city'] = np.array(['Oslo', 'Rome', 'Lima'])[n % 3]
+    nodes['day'] = [f'{k % 28 + 1}.{k % 12 + 1}.2020' for k in n]
+    nodes['price'] = nodes['size'] + n % 3
+    return nodes, pd.DataFrame({'source': n, 'target': (n + 3) % 60})
+
+
+@pytest.mark.parametrize('name', ['model-v2.pt', 'predictor-v2.pickle'])
+def test_a_predictor_of_the_second_release(name):
+    if name.endswith('.pt'):
+        predictor = NodePredictor.load(RELEASED / name)
+    elif pd.__version__ < '3':
+        pytest.skip('pandas 3 wrote its tables')
+    else:
+        predictor = pickle.loads((RELEASED / name).read_bytes())
+        assert predictor.explain().index[0] in ('size', 'city')
+    want = json.loads((RELEASED / 'predictions-v2.json').read_text())
+    assert predictor.predict(*second_tables()).value.tolist() == pytest.approx(
+        want, abs=1e-5
+    )
+
+
+def test_a_checkpoint_of_the_second_release_resumes_to_its_result(run):
+    shutil.copy(RELEASED / 'checkpoint-v2.pt', 'checkpoint.pt')
+    report = run('train --hidden 4 --K 2 --epochs 14 --checkpoint checkpoint.pt --json')
+    assert report['test_accuracy'] == pytest.approx(361 / 1500)

@@ -43,7 +43,7 @@ def main(arguments: list[str] | None = None) -> int:
     except OSError as error:
         return _fail(f'{error.filename}: {error.strerror}' if error.filename else error)
     except (ValueError, ModuleNotFoundError) as error:
-        return _fail(error)
+        return _fail(error, getattr(error, 'exit_code', 1))
     except (MemoryError, RuntimeError) as error:
         if not _is_out_of_memory(error):
             raise

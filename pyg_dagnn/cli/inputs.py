@@ -1,37 +1,23 @@
 """The flags that say which graph to read and how, which the commands share."""
 
-import copy
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import fields
 from typing import Any
 
 import torch
 from torch_geometric.data import Data
 
-from pyg_dagnn.data import load_dataset
-from pyg_dagnn.data.datasets import DATASETS, LARGER, canonical_name, draw_split
-from pyg_dagnn.data.edge_list import MERGES
-from pyg_dagnn.data.messages import brief
-from pyg_dagnn.prediction import problem, run
-from pyg_dagnn.training.classifier import Schema
+from pyg_dagnn.data.datasets import DATASETS, canonical_name
+from pyg_dagnn.data.messages import UsageError, brief
+from pyg_dagnn.data.reading import MERGES, UNKNOWN_NODES, Reading
+from pyg_dagnn.prediction import problem, target
+from pyg_dagnn.training.schema import Schema
 
-DIALECT = ('sep', 'decimal', 'comments', 'encoding')
-_READER = (
-    *DIALECT,
-    'label',
-    'id',
-    'ignore',
-    'unlabelled',
-    'source',
-    'target',
-    'weight',
-    'directed',
-    'merge',
-    'edges_header',
-    'nodes_header',
-)
+_READING = [field.name for field in fields(Reading)]
+_OF_TABLES = (*_READING, 'label', 'ignore', 'unlabelled', 'split_column', 'task')
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -57,6 +43,11 @@ def add_files(parser: ArgumentParser, nodes: bool, required: bool) -> Any:
     if nodes:
         add('--nodes', metavar='FILE', help='an id and features, if --edges has none')
         add('--id', metavar='COLUMN', help='the ids, if that is unclear')
+        add(
+            '--unknown-nodes',
+            choices=UNKNOWN_NODES,
+            help='drop the edges to nodes that the table lacks, or add those nodes',
+        )
         add('--nodes-header', action=maybe, help='whether the node table has a header')
     add('--edges-header', action=maybe, help='whether the edge list has a header')
     add('--directed', action=maybe, help='edges run from source to target only')
@@ -103,16 +94,15 @@ def add_labelled_graph(parser: ArgumentParser) -> None:
     parser.add_argument('--seed', type=at_least(0), default=0, help='(default: 0)')
 
 
-def reader_options(args: Namespace) -> dict[str, Any]:
-    flags = {name: getattr(args, name, None) for name in _READER}
-    return {name: value for name, value in flags.items() if value is not None}
+def reading(args: Namespace) -> Reading:
+    return Reading(**{name: getattr(args, name, None) for name in _READING})
 
 
 def describe(args: Namespace, data: Data, schema: Schema | None = None) -> None:
     """Say what the user's files held."""
-    source, target = data.edge_index
+    source, goal = data.edge_index
     kind = 'directed' if data.directed else 'undirected'
-    edges = data.num_edges if data.directed else int((source <= target).sum())
+    edges = data.num_edges if data.directed else int((source <= goal).sum())
     parts = [
         f'{data.num_nodes:,} nodes',
         f'{edges:,} {kind}{" weighted" * ("edge_weight" in data)} edges',
@@ -124,61 +114,62 @@ def describe(args: Namespace, data: Data, schema: Schema | None = None) -> None:
         parts.append(
             f'{len(names)} classes ({brief(names)})' if names else 'a numeric label'
         )
-        parts.append(f'{int(problem.labelled(data.y).sum()):,} labelled nodes')
+        parts.append(f'{int(target.labelled(data.y).sum()):,} labelled nodes')
     taken = '; '.join(f'{role}: {name}' for role, name in data.taken.items())
     say(args, f'Read {", ".join(parts)}', *(f'  {n}' for n in (taken, *data.notes)))
-    return data
 
 
-class LabelledGraph:
+def warn(found: problem.Problem) -> None:
+    if os.environ.get('RANK', '0') == '0':
+        for text in found.warnings:
+            print(f'Warning: {text}.', file=sys.stderr, flush=True)
+
+
+def labelled_graph(args: Namespace) -> problem.Problem:
     """The graph that `add_labelled_graph`'s flags name, with its features scaled."""
-
-    def __init__(self, args: Namespace) -> None:
-        self.name, self.split_kind = graph_name(args), args.split or 'public'
-        if self.name in LARGER:
-            if args.split == 'public':
-                raise ValueError(f'{self.name} has no public split.')
-            self.split_kind = 'random'
-        if args.edges is None:
-            self.data = load_dataset(self.name, args.root)
-            self.schema, self.problem = Schema.of(self.data), None
-            return
-        options = reader_options(args) | {'task': args.task, 'split': args.split_column}
-        self.problem = problem.for_training(args.edges, args.nodes, **options)
-        self.data, self.schema = self.problem.data, self.problem.schema
-        self.split_kind = 'given' if 'train_mask' in self.data else 'stratified'
-        describe(args, self.data, self.schema)
-
-    def split(self, seed: int) -> Data:
-        if self.split_kind == 'public':
-            return copy.copy(self.data)
-        if self.split_kind == 'random':
-            return draw_split(self.name, self.data, seed)
-        return run.split(self.data, seed)
+    name = graph_name(args)
+    if name != problem.FILES:
+        return problem.of_dataset(name, args.root, args.split)
+    found = problem.for_training(
+        args.edges,
+        args.nodes,
+        args.label,
+        args.task,
+        args.split_column,
+        args.ignore or (),
+        args.unlabelled,
+        reading(args),
+    )
+    describe(args, found.data, found.schema)
+    warn(found)
+    return found
 
 
 def graph_name(args: Namespace) -> str:
     """A data set's name, or 'files'. Flags of the other kind of graph are errors."""
     if args.edges is None and args.nodes is None:
-        refuse(args, (*_READER, 'split_column', 'task'), 'needs --edges and --nodes')
-        return canonical_name(args.dataset or 'digits')
+        refuse(args, _OF_TABLES, 'needs --edges and --nodes')
+        try:
+            return canonical_name(args.dataset or 'digits')
+        except ValueError as error:
+            raise UsageError(str(error)) from None
     if args.edges is None:
-        raise ValueError('--nodes needs --edges.')
+        raise UsageError('--nodes needs --edges.')
     refuse(args, ('dataset', 'root', 'split'), 'does not go with --edges')
-    return 'files'
+    return problem.FILES
 
 
-def refuse(args: Namespace, names: tuple[str, ...], why: str) -> None:
+def refuse(args: Namespace, names: Iterable[str], why: str) -> None:
     for name in names:
         if getattr(args, name, None) is not None:
-            raise ValueError(f'--{name.replace("_", "-")} {why}.')
+            raise UsageError(f'--{name.replace("_", "-")} {why}.')
 
 
 def device_of(name: str) -> torch.device:
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(
+        raise UsageError(
             f'Cannot use device {name!r}: {str(error).splitlines()[0]}'
         ) from None
     return torch.device(name)

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def shards_of(args: Namespace, parts: int) -> Iterator[Shard]:
-    graph = inputs.LabelledGraph(args)
+    graph = inputs.labelled_graph(args)
     if graph.schema.target is not None:
         raise ValueError('Sharded training is for classes, not for numbers.')
     if not graph.schema.columns.features:

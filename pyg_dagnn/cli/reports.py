@@ -1,21 +1,19 @@
 """Scores, tables and pictures for the commands to show."""
 
 import json
-import math
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch_geometric.data import Data
 
 from pyg_dagnn.analysis import plot_gates, plot_history
 from pyg_dagnn.analysis.plots import plot_importances
-from pyg_dagnn.data.messages import short
+from pyg_dagnn.data.messages import UsageError, short
 from pyg_dagnn.data.output import atomic
 from pyg_dagnn.nn import DAGNN
 from pyg_dagnn.training import FitResult
@@ -34,15 +32,6 @@ MAX_LISTED = 20  # the JSON has all
 PICTURES = ('.png', '.svg', '.pdf', '.jpg', '.jpeg')
 
 
-def summary(result: FitResult, seed: int) -> Scores:
-    return {
-        'seed': seed,
-        'test_accuracy': result.test_accuracy,
-        'val_accuracy': result.val_accuracy,
-        'best_epoch': result.best_epoch,
-    }
-
-
 def print_training(
     args: Namespace,
     report: Scores,
@@ -56,6 +45,8 @@ def print_training(
         report = (
             report | means | {'model': args.model, 'runs': len(runs), 'each_run': runs}
         )
+        if len(runs) == 1:
+            report['intervals'] = runs[0]['intervals']
         if mlp:
             report['mlp'] = _means(mlp)
         if paper:
@@ -75,14 +66,18 @@ def print_training(
     own = report['dataset'] == 'files'
     name = 'your graph' if own else report['dataset']
     count = f'{len(runs)} run{"s" * (len(runs) > 1)}'
+    if len(runs) == 1:
+        count += ', with 95% intervals'
     print(f'On {name}, {report["split"]} split, {held_out} nodes, {count}:')
     if own and 'majority_accuracy' in means:
         print(f'  {"Majority class":15} accuracy {_spread(runs, "majority_accuracy")}')
+    if 'median_mae' in means:
+        print(f'  {"The median":15} MAE {_spread(runs, "median_mae")}')
     for label, rows in ('MLP, no graph', mlp), (args.model.upper(), runs):
         parts = [
             f'{SHOWN[key]} {_spread(rows, key)}'
             for key in SHOWN
-            if key in means and rows
+            if rows and all(key in run for run in rows)
         ]
         if paper:
             plain = ', without consistency' * bool(args.consistency)
@@ -106,7 +101,13 @@ def print_training(
 def _means(runs: list[Scores]) -> Scores:
     means: Scores = {
         name: fmean(run[name] for run in runs)
-        for name in (*SHOWN, 'val_accuracy', 'val_score', 'majority_accuracy')
+        for name in (
+            *SHOWN,
+            'val_accuracy',
+            'val_score',
+            'majority_accuracy',
+            'median_mae',
+        )
         if all(name in run for run in runs)
     }
     if 'recall' in runs[0]:
@@ -116,14 +117,32 @@ def _means(runs: list[Scores]) -> Scores:
 
 
 def _spread(runs: list[Scores], name: str) -> str:
-    scale, form = {'r2': (1, '.3f'), 'mae': (1, ',.5g')}.get(name, (100, '.1f'))
-    values = [scale * run.get(name, math.nan) for run in runs]
-    return f'{fmean(values):{form}}' + f' ± {np.std(values):{form}}' * (len(runs) > 1)
+    """One run's interval, or the deviation of several."""
+    scale, form = 100, '.1f'
+    if name in ('r2', 'mae', 'median_mae'):
+        scale, form = 1, '.3f' if name == 'r2' else ',.5g'
+    values = [scale * run[name] for run in runs]
+    if len(runs) > 1:
+        return f'{fmean(values):{form}} ± {pstdev(values):{form}}'
+    low, high = (scale * end for end in runs[0]['intervals'][name])
+    return f'{values[0]:{form}} ({low:{form}} to {high:{form}})'
+
+
+def print_reasons(id: str, reasons: pd.DataFrame) -> None:
+    prediction = reasons.attrs['prediction']
+    if isinstance(prediction, str):
+        print(f'{id} is {prediction}. What each adds to the probability of that:')
+    else:
+        print(f'{id} gets {prediction:,.6g}. What each adds to that:')
+    for row in reasons[:MAX_LISTED].to_dict('records'):
+        value = f' ({row["value"]})' if row['value'] else ''
+        name = short(str(row['name']))
+        print(f'  {row["effect"]:+10.4g}  {row["kind"]:9}  {name}{value}')
 
 
 def check_picture(path: str) -> None:
     if Path(path).suffix.lower() not in PICTURES:
-        raise ValueError(
+        raise UsageError(
             f'--plot needs a file that ends in one of {", ".join(PICTURES)}.'
         )
 

@@ -2,20 +2,20 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from itertools import chain
-
-import torch
 
 from pyg_dagnn.analysis.plots import require_matplotlib
-from pyg_dagnn.cli import inputs, reports, settings
-from pyg_dagnn.data.output import check_writable
-from pyg_dagnn.prediction.explain import importances
-from pyg_dagnn.prediction.league import compete
-from pyg_dagnn.prediction.problem import check_model
-from pyg_dagnn.prediction.run import Run, train
-from pyg_dagnn.training.presets import MODELS, Recipe
-from pyg_dagnn.training.runs import Meter, is_small, side_by_side
+from pyg_dagnn.cli import inputs, reports
+from pyg_dagnn.cli import settings as flags
+from pyg_dagnn.data.messages import UsageError, option
+from pyg_dagnn.data.output import check_table_format, check_writable, write_table
+from pyg_dagnn.prediction import settings
+from pyg_dagnn.prediction.predictor import NodePredictor
+from pyg_dagnn.prediction.problem import FILES, Problem
+from pyg_dagnn.prediction.run import for_each_seed
+from pyg_dagnn.training.checkpoint import is_sharded
+from pyg_dagnn.training.presets import MODELS
+
+_OWN = ('label', 'task', 'budget', 'seed', 'runs', 'n_jobs', 'checkpoint')
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,13 +40,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add('--device', default='cpu', help='such as cpu (default) or cuda')
     add('--save', metavar='FILE', help='save the run with the best validation score')
+    add('--save-split', metavar='FILE', help="write each node's part in that run")
+    add('--checkpoint', metavar='FILE', help='save progress here, and resume from it')
+    add(
+        '--n-jobs',
+        metavar='N',
+        type=inputs.at_least(1),
+        help="processes (default: torch's threads)",
+    )
     add('--plot', metavar='FILE', help="draw that run's training curves and gates")
     add('--json', action='store_true', help='print the result as one JSON object')
     inputs.add_labelled_graph(parser)
-    settings.add_arguments(parser)
+    flags.add_arguments(parser)
     add = parser.add_argument_group('under torchrun').add_argument
     add('--shards', metavar='DIR', help='train on what `pyg-dagnn partition` wrote')
-    add('--checkpoint', metavar='FILE', help='save progress here, and resume from it')
     add(
         '--timeout',
         metavar='SECONDS',
@@ -56,78 +63,83 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if os.environ.get('RANK', '0') == '0':
-        files = [args.edges, args.nodes]
-        for path in filter(None, (args.save, args.plot, args.checkpoint)):
-            check_writable(path, files)
-            files.append(path)
-    if args.plot:
-        require_matplotlib()
-        reports.check_picture(args.plot)
-    if args.shards or args.checkpoint or 'WORLD_SIZE' in os.environ:
+    _check_outputs(args)
+    resumes_ranks = args.checkpoint and not args.shards and is_sharded(args.checkpoint)
+    if args.shards or 'WORLD_SIZE' in os.environ or resumes_ranks:
         from pyg_dagnn.cli import train_sharded
 
         return train_sharded.run(args)
     inputs.refuse(args, ('timeout',), 'applies under torchrun')
-
-    name, device = inputs.graph_name(args), inputs.device_of(args.device)
-    if name != 'files':
+    if inputs.graph_name(args) != FILES:
         inputs.refuse(args, ('explain',), 'needs --edges')
     # Bad flags fail before a long read, which alone shows whether there are features.
-    given, args.model = args.model, args.model or 'dagnn'
-    recipe = None if given == 'auto' else settings.recipe(args, name)
-    graph, seeds = inputs.LabelledGraph(args), range(args.seed, args.seed + args.runs)
-    if recipe is None or not (given or graph.schema.columns.features):
-        args.model = 'auto'
-        settings.refuse_all(args, 'does not go with --model auto')
-        runs: Iterator[Run] = (
-            compete(graph.split(s).to(device), graph.schema, s, args.budget)
-            for s in seeds
-        )
-    else:
-        inputs.refuse(args, ('budget',), 'needs --model auto')
-        check_model(args.model, graph.schema)
-        runs = _train(recipe, graph, seeds, device)
-    best, scores = next(runs), []
-    for each in chain([best], runs):
-        best = max(best, each, key=lambda run: run.scores['val_score'])
-        scores.append(each.scores)
+    device = inputs.device_of(args.device)
+    given = {name: getattr(args, name) for name in (*_OWN, *settings.NAMES)}
+    model = args.model or ('dagnn' if args.budget is None else 'auto')
+    predictor = NodePredictor(model=model, device=device, **given)
+    problem = inputs.labelled_graph(args)
+    if args.model is None and not problem.schema.columns.features:
+        for name in settings.given(given):
+            raise UsageError(
+                f'The table has no features, so the model is auto, which takes no '
+                f'{option(name)}. Pass --model residual-labels.'
+            )
+        predictor.set_params(model='auto')._check()
+    args.model = predictor.model
 
-    classifier, seed = best.classifier, best.scores['seed']
-    data, ranking = graph.split(seed).to(device), None
+    best = predictor._train(problem)
+    data = problem.split(best.scores['seed']).to(device)
     if args.save:
-        classifier.save(args.save)
-    if args.explain and graph.problem:
-        ranking = importances(classifier, graph.problem, data, seed)
+        predictor.save(args.save)
+    if args.save_split:
+        parts = predictor.split.reset_index().astype(str)
+        write_table(args.save_split, parts, '%g')
+    ranking = predictor.explain() if args.explain else None
     if args.plot:
-        reports.plot_run(args.plot, classifier.model, best.result, data, ranking)
+        reports.plot_run(args.plot, best.classifier.model, best.result, data, ranking)
 
-    rival = []
-    if name in ('digits', 'files') and args.model not in ('mlp', 'auto'):
-        baseline = settings.baseline(args, name)
-        rival = [run.scores for run in _train(baseline, graph, seeds, device)]
     part = 'test' if data.test_mask.any() else 'validation'
     held = data.test_mask if part == 'test' else data.val_mask
-    report = {'dataset': name, 'split': graph.split_kind, 'scored_on': part}
-    report['settings'] = classifier.recipe.describe()
+    report: reports.Scores = {
+        'dataset': problem.name,
+        'split': problem.split_kind,
+        'scored_on': part,
+    }
+    report['settings'] = best.classifier.recipe.describe()
     if best.league:
         report['league'] = best.league
     if ranking is not None:
         report['importance'] = ranking.to_dict()
-    reports.print_training(args, report, scores, rival, f'{int(held.sum()):,} {part}')
+    rival = _without_the_graph(args, problem)
+    reports.print_training(
+        args, report, predictor.each_run, rival, f'{int(held.sum()):,} {part}'
+    )
 
 
-def _train(
-    recipe: Recipe, graph: inputs.LabelledGraph, seeds: range, device: torch.device
-) -> Iterator[Run]:
-    """A run for each seed, under one progress bar."""
+def _check_outputs(args: Namespace) -> None:
+    if os.environ.get('RANK', '0') == '0':
+        files = [args.edges, args.nodes]
+        for path in filter(
+            None, (args.save, args.save_split, args.plot, args.checkpoint)
+        ):
+            check_writable(path, files)
+            files.append(path)
+    if args.save_split:
+        check_table_format(args.save_split)
+    if args.plot:
+        require_matplotlib()
+        reports.check_picture(args.plot)
 
-    def one(seed: int) -> Run:
-        data = graph.split(seed).to(device)
-        return train(recipe, data, graph.schema, seed, meter.advance)
 
-    with Meter(recipe.model, len(seeds) * recipe.config.epochs) as meter:
-        if device.type == 'cpu' and is_small(graph.data):
-            yield from side_by_side(one, seeds, meter.show)
-        else:
-            yield from map(one, seeds)
+def _without_the_graph(args: Namespace, problem: Problem) -> list[reports.Scores]:
+    """An MLP's scores, where there is no paper to compare with."""
+    if problem.name not in ('digits', FILES) or args.model in ('mlp', 'auto'):
+        return []
+    recipe = settings.baseline(vars(args), problem.name)
+    seeds, device = (
+        range(args.seed, args.seed + args.runs),
+        inputs.device_of(args.device),
+    )
+    return [
+        run.scores for run in for_each_seed(recipe, problem, seeds, device, args.n_jobs)
+    ]

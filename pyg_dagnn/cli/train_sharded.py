@@ -12,10 +12,14 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
-from pyg_dagnn.cli import inputs, partition, reports, settings
+from pyg_dagnn.cli import inputs, partition, reports
+from pyg_dagnn.data.messages import UsageError
 from pyg_dagnn.distributed import Shard, fit_shard, load_shard
-from pyg_dagnn.training.classifier import Classifier, Schema
+from pyg_dagnn.distributed.train import gather_outputs
+from pyg_dagnn.prediction import scores, settings
+from pyg_dagnn.training.classifier import Classifier
 from pyg_dagnn.training.presets import MODELS
+from pyg_dagnn.training.schema import Schema
 
 TIMEOUT = 120
 
@@ -23,10 +27,14 @@ TIMEOUT = 120
 def run(args: Namespace) -> None:
     args.model = args.model or 'dagnn'
     if args.runs != 1:
-        raise ValueError('Sharded training makes one run.')
+        raise UsageError('Sharded training makes one run.')
     if args.model == 'auto' or MODELS[args.model].from_structure:
-        raise ValueError(f'--model {args.model} needs the whole graph in one process.')
-    inputs.refuse(args, ('explain', 'budget'), 'does not go with sharded training')
+        raise UsageError(f'--model {args.model} needs the whole graph in one process.')
+    inputs.refuse(
+        args,
+        ('explain', 'budget', 'save_split', 'n_jobs'),
+        'does not go with sharded training',
+    )
     rank, ranks = int(os.environ.get('RANK', 0)), int(os.environ.get('WORLD_SIZE', 1))
     local = f'cuda:{os.environ.get("LOCAL_RANK", 0)}'
     device = inputs.device_of(local if args.device == 'cuda' else args.device)
@@ -91,7 +99,7 @@ def _read_shard(args: Namespace, rank: int, ranks: int, readers: Any) -> Shard:
 
 def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
     about, leader = shard.about, shard.rank == 0
-    recipe = settings.recipe(args, about['dataset'])
+    recipe = settings.recipe(args.model, vars(args), about['dataset'])
     torch.manual_seed(args.seed)
     model = recipe.build(shard.x.size(1), shard.classes).to(device)
     hidden = None if leader else True
@@ -106,10 +114,16 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
             checkpoint=args.checkpoint,
             on_epoch=lambda _: bar.update(),
         )
+    logits, labelled = gather_outputs(model, shard)
     if not leader:
         return
+    out, schema = logits.softmax(1).numpy(), Schema.from_dict(about['schema'])
+    scores.decide(out, labelled, schema)
+    found: scores.Scores = {'seed': args.seed, 'best_epoch': result.best_epoch}
+    found |= scores.held_out_scores(out, labelled, schema)
     if args.save:
-        Classifier(model, recipe, Schema.from_dict(about['schema'])).save(args.save)
+        saved = {'scores': found, 'each_run': [found]}
+        Classifier(model, recipe, schema, report=saved).save(args.save)
     if args.plot:
         reports.plot_run(args.plot, model, result, None)
     report = {
@@ -117,11 +131,10 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
         'split': about['split'],
         'ranks': shard.ranks,
     }
-    runs = [reports.summary(result, args.seed)]
     reports.print_training(
         args,
         report | {'settings': recipe.describe()},
-        runs,
+        [found],
         [],
         f'{about["test_nodes"]:,} test',
     )

@@ -16,6 +16,7 @@ from torch_geometric.data import Data
 from pyg_dagnn.data.output import File, together
 from pyg_dagnn.graph import CSR, Graph, read_edges
 from pyg_dagnn.graph.csr import check_rows
+from pyg_dagnn.training.checkpoint import graph_id
 from pyg_dagnn.training.storage import load_file, write_file
 from pyg_dagnn.training.task import SPLITS
 
@@ -92,9 +93,10 @@ def partition(
 
     ends, weight = np.stack([edges.source, edges.target]), edges.weight
     owner = np.searchsorted(cuts, position, side='right')[ends[1]] - 1
-    masks, graph_id = torch.stack([data[name] for name in SPLITS]), 0
-    for tensor in whole.rowptr, whole.col, whole.value, data.x, data.y, masks:
-        graph_id = zlib.crc32(tensor.contiguous().numpy().data, graph_id)
+    masks, checksum = (
+        torch.stack([data[name] for name in SPLITS]),
+        graph_id(data, whole),
+    )
     for rank, (low, high, halo) in enumerate(zip(cuts, cuts[1:], halos)):
         local = np.empty(n, np.int32)
         local[np.r_[low:high, halo]] = np.arange(high - low + len(halo))
@@ -103,7 +105,7 @@ def partition(
         yield Shard(
             rank=rank,
             ranks=ranks,
-            graph_id=graph_id,
+            graph_id=checksum,
             classes=int(data.y.max()) + 1,
             nodes=nodes,
             x=data.x[nodes],

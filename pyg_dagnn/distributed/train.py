@@ -13,11 +13,11 @@ from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn.data.output import File
 from pyg_dagnn.dispatch import cache
-from pyg_dagnn.distributed.checkpoint import Checkpoint
 from pyg_dagnn.distributed.halo import Block
 from pyg_dagnn.distributed.shards import Shard
 from pyg_dagnn.nn import Propagation
 from pyg_dagnn.training import Epoch, FitResult, TrainConfig
+from pyg_dagnn.training.checkpoint import Checkpoint
 from pyg_dagnn.training.loop import Progress, train
 from pyg_dagnn.training.objective import REGRESS
 from pyg_dagnn.training.step import Step
@@ -59,6 +59,21 @@ def fit_shard(
 
         reseed()
         return train(step, progress, after)
+
+
+@torch.no_grad()
+def gather_outputs(model: Module, shard: Shard) -> tuple[Tensor, Data]:
+    """The logits of all ranks' labelled nodes, and their labels and masks."""
+    with ShardTask(model, shard) as task:
+        logits = task.logits().cpu()
+    used = shard.masks.any(0)
+    parts: list[list[Tensor]] = [[] for _ in range(shard.ranks)]
+    own = [shard.nodes, logits, shard.y, *shard.masks]
+    dist.all_gather_object(parts, [tensor[used] for tensor in own])
+    nodes, logits, y, *masks = (torch.cat(tensors) for tensors in zip(*parts))
+    order = nodes.argsort()
+    masks = [mask[order] for mask in masks]
+    return logits[order], Data(y=y[order], **dict(zip(SPLITS, masks)))
 
 
 class ShardTask(Task):

@@ -38,7 +38,9 @@ class Constant:
         """Whether this is x, or what `detach` makes of it, as a checkpoint does."""
         if self.x is None or _version(x) != self.version:
             return False
-        return x is self.x or (_can_scan(x) and _can_scan(self.x) and x.is_set_to(self.x))
+        return x is self.x or (
+            _can_scan(x) and _can_scan(self.x) and x.is_set_to(self.x)
+        )
 
     @cached_property
     def matrix(self) -> CSR | None:

@@ -1,6 +1,8 @@
 """From a user's tables to a graph that is ready to train on, or to predict for."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,16 +10,21 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from pyg_dagnn.data import node_table
-from pyg_dagnn.data.formats import Source
-from pyg_dagnn.data.messages import brief, option
-from pyg_dagnn.data.structure import read_structure
+from pyg_dagnn.data import load_dataset, node_table, stratified_split
+from pyg_dagnn.data.datasets import LARGER, draw_split
+from pyg_dagnn.data.messages import UsageError, brief, option
+from pyg_dagnn.data.reading import Reading
+from pyg_dagnn.data.sources import Source
+from pyg_dagnn.data.structure import Nodes, read_structure
 from pyg_dagnn.data.table import Key, Table
-from pyg_dagnn.prediction import features, target
-from pyg_dagnn.training.classifier import Classifier, Schema
-from pyg_dagnn.training.presets import MODELS
+from pyg_dagnn.prediction import columns, drift, features, target
+from pyg_dagnn.training.classifier import Classifier
+from pyg_dagnn.training.schema import Schema
 
 TASKS = ('classify', 'regress')
+FILES = 'files'
+_EDGE_ROLES = ('source', 'target', 'weight')
+_DIALECT = ('sep', 'decimal', 'comments', 'encoding', 'edges_header', 'nodes_header')
 
 
 class Problem(NamedTuple):
@@ -25,6 +32,37 @@ class Problem(NamedTuple):
     schema: Schema
     origin: np.ndarray  # the feature that each column of x came from
     ids: pd.Series  # as the user gave them, indexed by their rows
+    table: Table | None = None
+    places: Sequence[int] = ()  # the table's column for each feature
+    name: str = FILES  # or that of a data set, whose presets apply
+    split_kind: str = 'stratified'
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user has to hear. `data.notes` are what they may want to."""
+        return self.data.get('warnings', [])
+
+    def split(self, seed: int) -> Data:
+        """A shallow copy of the graph with its three masks."""
+        if self.split_kind == 'public':
+            return copy.copy(self.data)
+        if self.split_kind == 'random':
+            return draw_split(self.name, self.data, seed)
+        return _stratified(self.data, seed)
+
+    def in_order(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A row for each node, by its id and in the order of the user's table."""
+        frame = frame.set_axis(pd.Index(self.ids, name='id'))
+        return frame.iloc[self.ids.index.argsort()]
+
+
+def of_dataset(name: str, root: str | None, split: str | None) -> Problem:
+    if name in LARGER and split == 'public':
+        raise UsageError(f'{name} has no public split.')
+    kind = 'random' if name in LARGER else split or 'public'
+    data = load_dataset(name, root)
+    origin, ids = np.arange(data.num_features), pd.Series(range(data.num_nodes))
+    return Problem(data, Schema.of(data), origin, ids, name=name, split_kind=kind)
 
 
 def for_training(
@@ -35,58 +73,59 @@ def for_training(
     split: Key | None = None,
     ignore: Sequence[Key] = (),
     unlabelled: Sequence[str] | None = None,
-    **options: Any,
+    reading: Reading | None = None,
 ) -> Problem:
     if task not in (None, *TASKS):
-        raise ValueError(f'task must be one of {TASKS}, got {task!r}.')
+        raise UsageError(f'task must be one of {TASKS}, got {task!r}.')
+    reading = reading or Reading()
     ignore = [ignore] if isinstance(ignore, (str, int)) else ignore
-    data, table, id = _read(edges, nodes, keys=[label, split, *ignore], **options)
-    columns = node_table.choose_columns(table, id, label, split, ignore)
-    if not columns.answers:
+    data, found = _required(
+        read_structure(edges, nodes, reading, [label, split, *ignore])
+    )
+    table = found.table
+    roles = node_table.choose_columns(table, found.id, label, split, ignore)
+    if not roles.answers:
         table.fail(f'say which column to predict with {option("label")}.')
     named = table.named(['split'])
-    if split is None and named in columns.features and _is_split(table, named):
-        columns.features.remove(named)
-        columns.answers.append(named)
-    schema, notes = features.learn(table, columns)
-    schema.unlabelled = (
-        [unlabelled]
-        if isinstance(unlabelled, str)
-        else unlabelled and [*map(str, unlabelled)]
-    )
-    schema.directed, column = data.directed, columns.answers[0]
-    data.taken |= {
-        r: table.names[c] for r, c in zip(('label', 'split'), columns.answers)
-    }
+    if (
+        split is None
+        and named is not None
+        and named in roles.features
+        and _is_split(table, named)
+    ):
+        roles.features.remove(named)
+        roles.answers.append(named)
 
+    schema, notes = columns.learn(table, roles)
+    schema.directed = data.directed
+    schema.reading = {name: _plain(value) for name, value in _given(reading).items()}
+    schema.taken = {
+        role: name for role, name in data.taken.items() if role in _EDGE_ROLES
+    }
+    if unlabelled is not None:
+        schema.unlabelled = (
+            [unlabelled] if isinstance(unlabelled, str) else [*map(str, unlabelled)]
+        )
+
+    column = roles.answers[0]
     labels, more = node_table.read_labels(table, column, unlabelled)
-    known = (labels != '').to_numpy()
-    data.notes += notes + more
-    for parts in columns.answers[1:]:
-        for name, mask in node_table.read_split(table, parts).items():
-            data[name] = torch.from_numpy(mask & known)
-    seen = known & ~data.test_mask.numpy() if 'test_mask' in data else known
-    if (task or target.task_of(table, column, labels[seen])) == 'classify':
-        _, schema.class_names, more = node_table.read_classes(table, column, labels)
-        data.notes += more
-        if table.frame.dtypes.iloc[column].kind in 'biuf':
-            values = dict(
-                zip(labels, table.frame.iloc[:, column].convert_dtypes().tolist())
-            )
-            schema.class_values = [values[name] for name in schema.class_names]
-    else:
-        schema.unit = features.unit_of(labels[seen])
-        values = target.amounts(table, column, labels, schema.unit)[seen]
-        if len({*values}) < 2:
-            table.fail('two different labels are needed.', None, column)
-        schema.target = float(values.mean()), float(values.std())
-    data.y = target.encode(table, column, labels, schema)
-    problem = _with_features(data, table, id, schema.columns, schema)
+    known = seen = (labels != '').to_numpy()
+    _add_answers(data, table, roles.answers, known)
+    if 'train_mask' in data:
+        if not data.train_mask.any():
+            table.fail('no node with a label is in train.', None, roles.answers[1])
+        seen = known & ~data.test_mask.numpy()
+    data.notes += notes + more + target.learn(table, column, labels, seen, task, schema)
+    target.encode(table, column, labels, schema, data)
+
+    blocks = features.encode(table, schema.columns, schema)
+    problem = _with_features(data, found, schema.columns, blocks, schema)
     schema.width = data.num_features
+    schema.profile = drift.profile(blocks, data, float(known.mean()))
     if telling := target.telling_columns(data, schema, problem.origin, seen):
-        data.notes.append(
-            f'warning: {brief(telling)} alone gives the label away. If it will not be '
-            f'known when you predict, leave it out with {option("ignore")}'
+        problem.warnings.append(
+            f'{brief(telling)} alone gives the label away. If it will not be known '
+            f'when you predict, leave it out with {option("ignore")}'
         )
     return problem
 
@@ -95,62 +134,138 @@ def for_prediction(
     edges: Source,
     nodes: Source | None,
     classifier: Classifier,
-    unlabelled: Sequence[str] | None = None,
-    **options: Any,
+    unlabelled: Sequence[str] | None,
+    reading: Reading,
 ) -> Problem:
-    """If the model takes labels, `y` has the table's, and the masks its split."""
-    schema = classifier.schema
-    options = {'directed': schema.directed} | options
-    data, table, id = _read(edges, nodes, like=schema.columns, **options)
-    columns = node_table.match_columns(table, id, schema.columns)
-    if classifier.takes_labels and columns.answers:
-        column, unlabelled = columns.answers[0], unlabelled or schema.unlabelled
-        labels = node_table.read_labels(table, column, unlabelled)[0]
-        data.y = target.encode(table, column, labels, schema)
-        data.taken['label'] = table.names[column]
-        new = sorted({*labels} - {'', *schema.class_names})
-        if new and schema.target is None:
-            data.notes.append(
-                f'took labels that the model lacks as unknown: {brief(new)}'
-            )
-        for parts in columns.answers[1:]:
-            for name, mask in node_table.read_split(table, parts).items():
-                data[name] = torch.from_numpy(mask)
-    return _with_features(data, table, id, columns, schema)
+    """Read as in training, unless the tables cannot be or the user says otherwise.
+
+    If the model takes labels, `y` has the table's, and the masks its split.
+    """
+    errors = {}
+    for attempt, forgotten in _readings(classifier.schema, reading):
+        try:
+            problem = _for_prediction(edges, nodes, classifier, unlabelled, attempt)
+        except ValueError as error:
+            errors[len(forgotten)] = error
+            continue
+        if forgotten:
+            problem.data.notes.append(f"read without the training's {brief(forgotten)}")
+        return problem
+    raise errors[0]  # that of the training's own reading
 
 
-def labelled(y: torch.Tensor) -> torch.Tensor:
-    return ~y.isnan() if y.is_floating_point() else y >= 0
-
-
-def check_model(model: str, schema: Schema) -> None:
-    if not (schema.columns.features or MODELS[model].from_structure):
-        raise ValueError(
-            f'{model} needs features, but has none. Pass {option("model", "auto")}.'
+def _readings(schema: Schema, given: Reading) -> Iterator[tuple[Reading, list[str]]]:
+    """The ways to try, each with the training's options that it leaves out."""
+    own = _given(given)
+    # Columns are remembered by name, in `schema.columns` and `schema.taken`.
+    fixed: dict[str, Any] = {
+        n: schema.reading[n] for n in ('merge', 'unknown_nodes') if n in schema.reading
+    }
+    fixed |= {'directed': schema.directed} | own
+    dialect = {
+        n: schema.reading[n] for n in _DIALECT if n in schema.reading and n not in own
+    }
+    if 'encoding' in dialect:  # which would take UTF-8 for other letters
+        yield (
+            Reading(**dialect | fixed | {'encoding': None}),
+            [option('encoding', dialect['encoding'])],
         )
+    yield Reading(**dialect | fixed), []
+    if dialect:
+        yield Reading(**fixed), [option(*pair) for pair in dialect.items()]
 
 
-def _read(
-    edges: Source, nodes: Source | None, **options: Any
-) -> tuple[Data, Table, int]:
-    data, found = read_structure(edges, nodes, **options)
+def _for_prediction(
+    edges: Source,
+    nodes: Source | None,
+    classifier: Classifier,
+    unlabelled: Sequence[str] | None,
+    reading: Reading,
+) -> Problem:
+    schema = classifier.schema
+    like, taken = schema.columns, schema.taken
+    data, found = _required(read_structure(edges, nodes, reading, (), like, taken))
+    table = found.table
+    roles = node_table.match_columns(table, found.id, like)
+    blocks = features.encode(table, roles, schema)
+    problem = _with_features(data, found, roles, blocks, schema)
+    data.warnings = drift.of_graph(data, schema) + drift.of_columns(blocks, schema)
+    if classifier.takes_labels and roles.answers:
+        column = roles.answers[0]
+        unlabelled = schema.unlabelled if unlabelled is None else unlabelled
+        labels, _ = node_table.read_labels(table, column, unlabelled)
+        target.encode(table, column, labels, schema, data)
+        _add_answers(data, table, roles.answers, np.ones(len(labels), bool))
+        new = labels[(labels != '') & ~target.labelled(data.y).numpy()]
+        if len(new):
+            problem.warnings.append(
+                f'{len(new):,} labels that the model lacks count as unknown: '
+                f'{brief(sorted({*new}))}'
+            )
+    return problem
+
+
+def _required(read: tuple[Data, Nodes | None]) -> tuple[Data, Nodes]:
+    data, found = read
     if found is None:
         raise ValueError(f'The edges come with no node table. Pass {option("nodes")}.')
     if data.edge_weight is not None:
         data.edge_weight = data.edge_weight.float()
-    return data, *found
+    return data, found
+
+
+def _add_answers(
+    data: Data, table: Table, answers: list[int], known: np.ndarray
+) -> None:
+    for role, column in zip(('label', 'split'), answers):
+        data.taken[role] = table.names[column]
+    for column in answers[1:]:
+        for name, mask in node_table.read_split(table, column).items():
+            data[name] = torch.from_numpy(mask & known)
 
 
 def _with_features(
-    data: Data, table: Table, id: int, columns: node_table.Columns, schema: Schema
+    data: Data,
+    nodes: Nodes,
+    roles: node_table.Columns,
+    blocks: list[features.Encoded],
+    schema: Schema,
 ) -> Problem:
-    matrix, origin = features.encode(table, columns, schema)
-    data.x, ids = features.to_tensor(matrix), table.frame.iloc[:, id]
+    table = nodes.table
+    data.x, origin = features.joined(blocks, data.num_nodes)
+    ids = table.frame.iloc[:, nodes.id]
     if table.unit == 'line':
         ids = pd.Series(data.node_ids, ids.index)
-    return Problem(data, schema, origin, ids)
+    data.warnings = []
+    kind = 'given' if 'train_mask' in data else 'stratified'
+    return Problem(data, schema, origin, ids, table, roles.features, FILES, kind)
 
 
-def _is_split(table: Table, column: Any) -> bool:
+def _stratified(data: Data, seed: int) -> Data:
+    """`stratified_split`, for numbers too, and where no test node has a label."""
+    strata = copy.copy(data)
+    if data.y.is_floating_point():
+        strata.y = -data.y.isnan().long()
+    untested = 'test_mask' in data and not data.test_mask.any()
+    if untested:
+        strata.test_mask = data.train_mask
+    strata = stratified_split(strata, seed)
+    strata.y = data.y
+    if untested:
+        strata.test_mask = data.test_mask
+    return strata
+
+
+def _given(reading: Reading) -> dict[str, Any]:
+    return {name: value for name, value in asdict(reading).items() if value is not None}
+
+
+def _plain(value: object) -> object:
+    """A file with NumPy's numbers would not load."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_split(table: Table, column: int) -> bool:
     found = {text.casefold() for text in table.text(column).to_pylist()}
-    return found <= node_table.SPLITS.keys() and bool(found & {'train', 'training'})
+    parts = {node_table.SPLITS.get(text) for text in found}
+    return None not in parts and parts != {0}

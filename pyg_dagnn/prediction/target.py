@@ -7,18 +7,56 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_geometric.data import Data
 
 from pyg_dagnn.data.messages import option
+from pyg_dagnn.data.node_table import read_classes
 from pyg_dagnn.data.table import Table
-from pyg_dagnn.prediction import features
-from pyg_dagnn.training.classifier import Schema
+from pyg_dagnn.prediction import columns, features
+from pyg_dagnn.training.schema import Schema, tame
 
 FEW = 20  # up to this many whole numbers are classes
+MAX_SKEW = 2.5  # the labels' deviation, over their mean distance from the median
+
+
+def learn(
+    table: Table,
+    column: int,
+    labels: pd.Series,
+    seen: np.ndarray,
+    task: str | None,
+    schema: Schema,
+) -> list[str]:
+    """Put the classes, or the amounts' scale, into the schema. Returns notes."""
+    if (task or task_of(table, column, labels[seen])) == 'classify':
+        _, schema.class_names, notes = read_classes(table, column, labels)
+        schema.class_values = _typed(
+            table.frame.iloc[:, column], labels, schema.class_names
+        )
+        return notes
+    schema.unit = columns.unit_of(labels[seen])
+    values = amounts(table, column, labels, schema.unit)[seen]
+    if len({*values}) < 2:
+        table.fail('two different labels are needed.', None, column)
+    schema.skew = _skew(values)
+    if schema.skew is not None:
+        values = tame(values, *schema.skew)
+    size = np.abs(values).max()  # whose square may overflow
+    schema.target = (
+        float((values / size).mean() * size),
+        float((values / size).std() * size),
+    )
+    return (
+        ['the label is skewed, so it is learned on a logarithmic scale']
+        if schema.skew
+        else []
+    )
 
 
 def task_of(table: Table, column: int, labels: pd.Series) -> str:
     """Classes, unless the labels are numbers that are too many to be codes."""
-    if labels.nunique() <= 2:
+    if labels.nunique() <= 2 or isinstance(
+        table.frame.dtypes.iloc[column], pd.CategoricalDtype
+    ):
         return 'classify'
-    values = table.floats(column, features.unit_of(labels))[labels.index]
+    values = table.floats(column, columns.unit_of(labels))[labels.index]
     distinct = np.unique(numbers := values[np.isfinite(values)])
     if len(numbers) < 0.9 * len(values):
         return 'classify'
@@ -52,15 +90,64 @@ def amounts(table: Table, column: int, labels: pd.Series, unit: str) -> np.ndarr
 
 
 def encode(
-    table: Table, column: int, labels: pd.Series, schema: Schema
-) -> torch.Tensor:
+    table: Table, column: int, labels: pd.Series, schema: Schema, data: Data
+) -> None:
+    """Give the graph `y`, which has -1 or NaN for no label, and any `amounts`."""
     if schema.target is None:
-        return torch.tensor(
-            pd.Index(schema.class_names, object).get_indexer(labels)
-        ).long()
+        data.y = torch.from_numpy(features.match(labels.tolist(), schema.class_names))
+        return
+    values = data.amounts = amounts(table, column, labels, schema.unit)
+    if schema.skew is not None:
+        values = tame(values, *schema.skew)
     mean, spread = schema.target
-    values = amounts(table, column, labels, schema.unit)
-    return torch.tensor((values - mean) / spread).float()
+    data.y = torch.tensor(values / spread - mean / spread).float()
+
+
+def decode(out: np.ndarray, schema: Schema) -> np.ndarray:
+    """A model's outputs [N, 1] in the label's units."""
+    assert schema.target is not None
+    mean, spread = schema.target
+    values = mean + spread * out[:, 0].astype(float)
+    if schema.skew is not None:
+        center, scale = schema.skew
+        with np.errstate(over='ignore'):  # the bounds end that
+            values = center + scale * np.sinh(values)
+    return values.clip(*schema.bounds)
+
+
+def bounds(values: np.ndarray, schema: Schema) -> tuple[float, float]:
+    """The sign of these labels. On a logarithmic scale, errors need their range."""
+    low, high = float(values.min()), float(values.max())
+    if schema.skew is not None:
+        return low, high
+    return 0.0 if low >= 0 else -np.inf, 0.0 if high <= 0 else np.inf
+
+
+def labelled(y: torch.Tensor) -> torch.Tensor:
+    return ~y.isnan() if y.is_floating_point() else y >= 0
+
+
+def _skew(values: np.ndarray) -> tuple[float, float] | None:
+    """A center and a scale for `tame`, if a few labels would rule the squared error."""
+    unit = values / np.abs(values).max()
+    if unit.std() <= MAX_SKEW * np.abs(unit - np.median(unit)).mean():
+        return None
+    center = np.clip(0, values.min(), values.max())
+    distance = np.abs(values[values != center] - center)
+    return float(center), float(np.quantile(distance, 0.1, method='lower'))
+
+
+def _typed(
+    cells: pd.Series, labels: pd.Series, names: list[str]
+) -> list[bool | float] | None:
+    """The classes as a typed column has them, if they are numbers or truth values."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(object)
+    cells = cells.convert_dtypes()
+    if cells.dtype.kind not in 'biuf':
+        return None
+    values = dict(zip(labels, cells.tolist()))
+    return [values[name] for name in names]
 
 
 def telling_columns(

@@ -1,6 +1,8 @@
-"""A trained model with all that it needs to classify a user's nodes, and its file."""
+"""A trained model with all that it needs for a user's tables, and its file."""
 
-from dataclasses import asdict, dataclass, field, replace
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,99 +17,54 @@ from pyg_dagnn.data.output import File
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.objective import shown
 from pyg_dagnn.training.presets import Recipe
+from pyg_dagnn.training.runs import seeded
+from pyg_dagnn.training.schema import Schema
 from pyg_dagnn.training.storage import load_file, save_file
 
-VERSION = 2  # what version 1 lacks has defaults that leave its models as they were
-
-
-@dataclass
-class Schema:
-    """What a model expects of a graph, and what its outputs mean.
-
-    A feature becomes asinh((x - center) / scale), where `center` is its median and
-    `scale` the median distance of the other values from that. So units and offsets
-    do not matter, outliers are tamed, and mostly-zero columns keep their zeros.
-    """
-
-    columns: Columns
-    class_names: list[str]
-    directed: bool = False
-    center: Tensor | None = None  # None leaves the features as they are
-    scale: Tensor | None = None
-    # By feature, for those that are not plain numbers.
-    encoders: dict[int, dict[str, Any]] = field(default_factory=dict)
-    target: tuple[float, float] | None = None  # a numeric label's mean and deviation
-    class_values: list[Any] | None = None  # if a DataFrame's classes were not text
-    positive: int = 1  # of two classes, the one that is predicted above `threshold`
-    threshold: float = 0.5
-    unlabelled: Any = None  # the labels that mean none, if not the usual ones
-    width: int | None = None  # of the encoded features
-    unit: str = ''  # a numeric label's currency or percent sign
-
-    @classmethod
-    def of(cls, data: Data) -> 'Schema':
-        """For a graph whose features are ready."""
-        count = data.num_features
-        names = ['id', *(f'x{n}' for n in range(count))]
-        classes = [str(n) for n in range(int(data.y.max()) + 1)]
-        return cls(Columns(names, False, 0, list(range(1, count + 1)), []), classes)
-
-    @property
-    def inputs(self) -> int:
-        return self.width or len(self.columns.features)
-
-    @property
-    def outputs(self) -> int:
-        return len(self.class_names) or 1
-
-    def scaled(self, x: Tensor) -> Tensor:
-        if self.center is None or self.scale is None:
-            return x.float()
-        wide = x.cpu().double()  # not every device has float64
-        return (
-            (wide - self.center.cpu())
-            .div_(self.scale.cpu())
-            .asinh_()
-            .float()
-            .to(x.device)
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> 'Schema':
-        return replace(cls(**saved), columns=Columns(**saved['columns']))
+VERSION = 3  # what earlier versions lack has defaults that leave their models the same
+State = Mapping[str, Tensor]
 
 
 @dataclass
 class Classifier:
-    """What `pyg-dagnn train --save` writes."""
+    """What `pyg-dagnn train --save` writes: one model, or a mean of several."""
 
     model: Module
     recipe: Recipe
     schema: Schema
     others: list[Module] = field(default_factory=list)  # averaged with `model`
+    other_recipes: list[Recipe] = field(default_factory=list)  # if not all `recipe`
+    shares: list[float] = field(default_factory=list)  # of all the models, if unequal
+    without_labels: 'Classifier | None' = None  # the best of those that take none
+    report: dict[str, Any] = field(default_factory=dict)  # the scores, as plain values
 
     @classmethod
-    def of(cls, states: list[Any], recipe: Recipe, schema: Schema) -> 'Classifier':
+    def of(
+        cls, states: Sequence[State], recipe: Recipe, schema: Schema
+    ) -> 'Classifier':
         """Its models keep no graph, so they take any."""
-        with torch.random.fork_rng([]):
-            models = [
-                recipe.build(schema.inputs, schema.outputs, False) for _ in states
-            ]
-        for model, state in zip(models, states):
-            model.eval().load_state_dict(state)
-        return cls(models[0], recipe, schema, models[1:])
+        first, *others = (_built(recipe, state, schema) for state in states)
+        return cls(first, recipe, schema, others)
+
+    @classmethod
+    def mean(cls, parts: Sequence['Classifier']) -> 'Classifier':
+        """In which each part has an equal say, however many models it is made of."""
+        models = [model for part in parts for model in part._models]
+        recipes = [recipe for part in parts for recipe in part._recipes]
+        shares = [share / len(parts) for part in parts for share in part._shares]
+        schema = copy.copy(parts[0].schema)
+        return cls(models[0], recipes[0], schema, models[1:], recipes[1:], shares)
 
     def to(self, device: str | torch.device) -> 'Classifier':
-        for model in self.model, *self.others:
+        for model in self._models:
             model.to(device)
+        if self.without_labels is not None:
+            self.without_labels.to(device)
         return self
 
     @property
     def takes_labels(self) -> bool:
-        return getattr(self.model, 'takes_labels', False)
+        return any(map(_takes_labels, self._models))
 
     @property
     def columns(self) -> Columns:
@@ -121,56 +78,31 @@ class Classifier:
     @torch.no_grad()
     def predict(self, data: Data) -> Tensor:
         """Class probabilities [N, classes], from features that are not yet scaled."""
+        if self.takes_labels and self.without_labels is not None:
+            return self.without_labels.predict(data)
         if self.schema.encoders or self.schema.target or self.takes_labels:
             raise ValueError(
                 'This model does more than classify rows of numbers. '
                 'Open it with NodePredictor.load.'
             )
-        wanted, given = self.columns.feature_names, data.get('columns')
-        if data.num_features != len(wanted) or (
-            given
-            and given.header
-            and self.columns.header
-            and [n.casefold() for n in given.feature_names]
-            != [n.casefold() for n in wanted]
-        ):
+        if not self._has_the_features(data):
             raise ValueError(
-                f"The features are not the model's {len(wanted)}, in its order. "
-                'Read it with read_graph(..., like=classifier.columns).'
+                f"The features are not the model's {len(self.columns.features)}, in "
+                'its order. Read it with read_graph(..., like=classifier.columns).'
             )
-        return self._call(self.schema.scaled(data.x), data, {})
+        return self._call(self.schema.scaled(data.x), data, None)
 
     @torch.no_grad()
     def outputs(self, data: Data, known: Tensor) -> np.ndarray:
         """Probabilities or standardised values, from features that are ready."""
-        labels = {}
+        labels = None
         if self.takes_labels:
             y = data.get('y', torch.zeros(len(known), dtype=torch.long))
-            labels['labels'] = shown(y, known, self.schema.outputs)
+            labels = shown(y, known, self.schema.outputs)
         return self._call(data.x, data, labels).cpu().numpy()
 
-    def _call(self, x: Tensor, data: Data, more: dict[str, Tensor]) -> Tensor:
-        inputs: list[Any] = [x]
-        if not isinstance(self.model, MLP):
-            weight = data.edge_weight
-            inputs += [data.edge_index, None if weight is None else weight.float()]
-        device = next(self.model.parameters()).device
-        inputs = [None if t is None else t.to(device) for t in inputs]
-        more = {name: tensor.to(device) for name, tensor in more.items()}
-        out = torch.stack(
-            [m.eval()(*inputs, **more) for m in (self.model, *self.others)]
-        )
-        return (out if self.schema.target else out.softmax(2)).mean(0)
-
     def save(self, path: File) -> None:
-        weights, *others = (
-            {k: v.cpu().contiguous() for k, v in model.state_dict().items()}
-            for model in (self.model, *self.others)
-        )
-        content = {'settings': asdict(self.recipe), 'schema': self.schema.to_dict()}
-        save_file(
-            path, 'model', VERSION, content | {'weights': weights, 'others': others}
-        )
+        save_file(path, 'model', VERSION, self._to_dict())
 
     @classmethod
     def load(cls, path: File) -> 'Classifier':
@@ -180,10 +112,117 @@ class Classifier:
         """
         saved = load_file(path, 'model', VERSION)
         try:
-            settings, schema = saved['settings'], Schema.from_dict(saved['schema'])
-            recipe = Recipe(**settings | {'config': TrainConfig(**settings['config'])})
-            return cls.of([saved['weights'], *saved.get('others', ())], recipe, schema)
-        except (KeyError, TypeError, RuntimeError) as error:
+            return cls._from_dict(saved)
+        except (
+            AttributeError,
+            LookupError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise ValueError(
                 f'{path} is damaged: its parts do not fit together.'
             ) from error
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            vars(type(self)(**state))
+        )  # an earlier pickle has fewer fields
+
+    @property
+    def _models(self) -> list[Module]:
+        return [self.model, *self.others]
+
+    @property
+    def _recipes(self) -> list[Recipe]:
+        return [self.recipe, *(self.other_recipes or [self.recipe] * len(self.others))]
+
+    @property
+    def _shares(self) -> list[float]:
+        return self.shares or [1 / len(self._models)] * len(self._models)
+
+    def _has_the_features(self, data: Data) -> bool:
+        wanted, given = self.columns.feature_names, data.get('columns')
+        if not (given and given.header and self.columns.header):
+            return data.num_features == len(wanted)
+        return [*map(str.casefold, given.feature_names)] == [*map(str.casefold, wanted)]
+
+    def _call(self, x: Tensor, data: Data, labels: Tensor | None) -> Tensor:
+        device = next(iter(self.model.state_dict().values())).device
+        x, index, weight = x.to(device), data.edge_index, data.edge_weight
+        if weight is not None:
+            weight = weight.to(device, torch.float32)
+
+        def output(model: Module) -> Tensor:
+            graph = () if isinstance(model, MLP) else (index.to(device), weight)
+            more = {}
+            if labels is not None and _takes_labels(model):
+                more['labels'] = labels.to(device)
+            out = model.eval()(x, *graph, **more)
+            return out if self.schema.target else out.softmax(1)
+
+        total = output(self.model).mul_(self._shares[0])
+        for model, share in zip(self.others, self._shares[1:]):
+            total.add_(output(model), alpha=share)
+        return total
+
+    def _to_dict(self) -> dict[str, Any]:
+        weights, *others = (
+            {
+                name: tensor.cpu().contiguous()
+                for name, tensor in model.state_dict().items()
+            }
+            for model in self._models
+        )
+        return {
+            'settings': asdict(self.recipe),
+            'schema': self.schema.to_dict(),
+            'weights': weights,
+            'others': others,
+            'other_settings': [asdict(recipe) for recipe in self._recipes[1:]],
+            'shares': self._shares,
+            'without_labels': self.without_labels and self.without_labels._to_dict(),
+            'report': self.report,
+        }
+
+    @classmethod
+    def _from_dict(cls, saved: dict[str, Any]) -> 'Classifier':
+        schema = Schema.from_dict(saved['schema'])
+        states = [saved['weights'], *saved.get('others', ())]
+        settings = saved.get('other_settings', [saved['settings']] * (len(states) - 1))
+        recipes = [
+            Recipe(**each | {'config': TrainConfig(**each['config'])})
+            for each in (saved['settings'], *settings)
+        ]
+        models = [
+            _built(r, state, schema) for r, state in zip(recipes, states, strict=True)
+        ]
+        shares = [*map(float, saved.get('shares', ()))]
+        if len(shares) not in (0, len(models)):
+            raise ValueError('There is not a share for each model.')
+        spare = saved.get('without_labels')
+        spare = None if spare is None else cls._from_dict(spare)
+        report = dict(saved.get('report', ()))
+        return cls(
+            models[0],
+            recipes[0],
+            schema,
+            models[1:],
+            recipes[1:],
+            shares,
+            spare,
+            report,
+        )
+
+
+def _built(recipe: Recipe, state: State, schema: Schema) -> Module:
+    with seeded(0, torch.device('cpu')):  # or building would use the caller's numbers
+        model = recipe.build(schema.inputs, schema.outputs, cached=False)
+    model.eval().load_state_dict(state)
+    if any(tensor.isnan().any() for tensor in state.values()):
+        raise ValueError('The weights hold NaN.')
+    return model
+
+
+def _takes_labels(model: Module) -> bool:
+    return getattr(model, 'takes_labels', False)

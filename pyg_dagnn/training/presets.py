@@ -9,6 +9,7 @@ from torch.nn import Module
 
 from pyg_dagnn.data.datasets import LARGER, PLANETOID
 from pyg_dagnn.nn import APPNP, DAGNN, GCN, GRAND, GPRProp, SGConv
+from pyg_dagnn.nn.boosted_trees import BoostedTrees
 from pyg_dagnn.nn.models import MLP, Decoupled
 from pyg_dagnn.nn.residual import LabelSpreading, Residual
 from pyg_dagnn.training.config import TrainConfig, check_count, check_number
@@ -33,7 +34,7 @@ class Recipe:
     hops_on: str = 'features'
 
     def __post_init__(self) -> None:
-        if self.model not in MODELS:
+        if self.model not in _KINDS:
             raise ValueError(
                 f'Unknown model {self.model!r}. Choose from {", ".join(MODELS)}.'
             )
@@ -45,7 +46,7 @@ class Recipe:
 
     def describe(self) -> dict[str, Any]:
         """The settings, with None for those that the model does not have."""
-        absent = vars(self).keys() - {'model', 'config', *MODELS[self.model].reads}
+        absent = vars(self).keys() - {'model', 'config', *_KINDS[self.model].reads}
         return asdict(self) | dict.fromkeys(absent)
 
     def but(self, **changes: Any) -> 'Recipe':
@@ -54,7 +55,7 @@ class Recipe:
         return replace(self, **own, config=replace(self.config, **changes))
 
     def build(self, features: int, classes: int, cached: bool = True) -> Module:
-        return MODELS[self.model].build(self, features, classes, cached)
+        return _KINDS[self.model].build(self, features, classes, cached)
 
 
 class Model(NamedTuple):
@@ -85,6 +86,11 @@ def _residual(labels: bool, r: Recipe, n: int, classes: int, cached: bool) -> Mo
     return Residual(n, r.hidden, classes, r.K, r.dropout, labels, cached)
 
 
+def _trees(labels: bool, r: Recipe, n: int, classes: int, _: bool) -> Module:
+    return BoostedTrees(n, classes, r.K, labels)
+
+
+_BOOSTING = {'any': {'K': 2, 'lr': 0.05}}
 _BLOCKS = {'any': {'hidden': 32, 'K': 2, 'dropout': 0.2, 'weight_decay': 0}}
 _KIPF = {'epochs': 200, 'early_stopping': 10}  # Kipf and Welling's protocol
 _SGC = {'epochs': 100, 'early_stopping': 0}
@@ -180,6 +186,12 @@ MODELS = {
         True,
     ),
 }
+# These enter `auto` alone, since most settings of a network mean nothing to them.
+TREES = {
+    'trees': Model(partial(_trees, False), ('K',), _BOOSTING, True),
+    'trees-labels': Model(partial(_trees, True), ('K',), _BOOSTING, True),
+}
+_KINDS = MODELS | TREES
 # Chosen on validation nodes by `python -m benchmarks consistency`.
 _CONSISTENT: dict[str, dict[str, float]] = {
     'Cora': {'temperature': 0.15, 'weight_decay': 0.002},
@@ -197,7 +209,7 @@ _CONSISTENT: dict[str, dict[str, float]] = {
 def preset(dataset: str, model: str = 'dagnn', consistency: bool = False) -> Recipe:
     """The paper's recipe for a Planetoid data set, and a general one otherwise."""
     recipe = Recipe(model, config=TrainConfig(weight_decay=5e-4, epochs=400))
-    presets = MODELS[model].presets
+    presets = _KINDS[model].presets
     recipe = recipe.but(**presets.get('any', {}) | presets.get(dataset, {}))
     if not consistency or recipe.config.consistency:
         return recipe

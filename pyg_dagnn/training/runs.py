@@ -1,43 +1,23 @@
 """Independent runs side by side, one on each core."""
 
-import multiprocessing
-import os
-import pickle
+import multiprocessing.resource_tracker
 import signal
-import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import TypeVar
 
+import joblib
 import torch
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from torch_geometric.data import Data
-from tqdm import tqdm
 
 Job = TypeVar('Job')
 Result = TypeVar('Result')
 
 MAX_SMALL = 250_000  # nodes and edges. Up to here, a second thread gains a run little
-_run: Any = None  # in a worker
-
-
-class Meter(tqdm):
-    """One progress bar for the epochs of all runs, whichever process makes them."""
-
-    def __init__(self, name: str, epochs: int) -> None:
-        super().__init__(
-            desc=name, total=epochs, unit='epoch', disable=None, leave=False
-        )
-        self._done, self._parent = multiprocessing.RawValue('q'), os.getpid()
-
-    def advance(self, count: int) -> None:
-        self._done.value += count  # without a lock: a lost count only slows the bar
-        if os.getpid() == self._parent:
-            self.show()
-
-    def show(self) -> None:
-        self.update(self._done.value - self.n)
+_TORCH = threading.RLock()  # its seed and its thread count belong to the whole process
 
 
 def is_small(data: Data) -> bool:
@@ -50,61 +30,70 @@ def is_small(data: Data) -> bool:
 
 
 def side_by_side(
-    run: Callable[[Job], Result],
-    jobs: Sequence[Job],
-    while_waiting: Callable[[], object] = lambda: None,
+    run: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int | None = None
 ) -> Iterator[Result]:
-    """`map(run, jobs)` on one thread each, in a process for each thread of torch."""
-    threads = torch.get_num_threads()
-    workers = min(threads, len(jobs)) if sys.platform == 'linux' else 1
-    torch.set_num_threads(1)
-    try:
-        if workers > 1:
-            yield from _forked(run, jobs, workers, while_waiting)
-        else:
-            yield from map(run, jobs)
-    finally:
-        torch.set_num_threads(threads)
+    """`map(run, jobs)` on one thread each, in joblib's `n_jobs` processes.
 
-
-def _forked(run: Any, jobs: Any, workers: int, while_waiting: Any) -> Iterator[Any]:
-    """A forked worker has the data and the imports already, so it starts at once."""
-    others = set(multiprocessing.active_children())
-    context = multiprocessing.get_context('fork')
-    pool = ProcessPoolExecutor(workers, context, _start, (run,))
+    By default there are as many as torch has threads.
+    """
+    workers = worker_count(n_jobs) if len(jobs) > 1 else 1
+    if workers == 1:
+        yield from (_on_one_thread(run, job) for job in jobs)
+        return
+    calls = (joblib.delayed(_on_one_thread)(run, job) for job in jobs)
     try:
-        waiting: list[Any] = []
-        ahead = 4 * workers  # so that one long run leaves no worker idle
-        for n in range(len(jobs)):
-            waiting += [
-                pool.submit(_call, job) for job in jobs[n + len(waiting) : n + ahead]
-            ]
-            while wait(waiting[:1], timeout=0.1).not_done:
-                while_waiting()
-            yield pickle.loads(waiting.pop(0).result())
-    except BrokenProcessPool as error:
+        with joblib.Parallel(
+            workers, return_as='generator', max_nbytes=None
+        ) as parallel:
+            with _unheard_by_children(signal.SIGINT):  # the parent reports a Ctrl-C
+                results = parallel(calls)
+            yield from results
+    except TerminatedWorkerError as error:
         raise OSError(
             'A process that made a run was killed, perhaps for lack of memory. '
             'Set OMP_NUM_THREADS=1 to make one run at a time.'
         ) from error
+
+
+def worker_count(n_jobs: int | None) -> int:
+    with warnings.catch_warnings():  # that a daemon may have no children is no news
+        warnings.filterwarnings('ignore', 'Loky-backed parallel loops cannot')
+        return joblib.effective_n_jobs(
+            torch.get_num_threads() if n_jobs is None else n_jobs
+        )
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """The caller's random state comes back, and other devices' is never touched."""
+    on_cpu = device.type == 'cpu'
+    with _TORCH, torch.random.fork_rng([] if on_cpu else None):
+        if on_cpu:
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+        yield
+
+
+def _on_one_thread(run: Callable[[Job], Result], job: Job) -> Result:
+    with _TORCH:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            return run(job)
+        finally:
+            torch.set_num_threads(threads)
+
+
+@contextmanager
+def _unheard_by_children(kind: signal.Signals) -> Iterator[None]:
+    """Processes that start now inherit the block. We get the signal once it ends."""
+    if not hasattr(signal, 'pthread_sigmask'):
+        yield
+        return
+    multiprocessing.resource_tracker.ensure_running()  # its start lifts any block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [kind])
+    try:
+        yield
     finally:
-        for worker in set(multiprocessing.active_children()) - others:
-            worker.kill()
-        pool.shutdown(cancel_futures=True)
-
-
-def _start(run: Any) -> None:
-    global _run
-    _run = run
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _call(job: Any) -> bytes:
-    return pickle.dumps(_run(job))  # as bytes, or torch would use shared memory
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,7 +1,6 @@
 """Versioned files of tensors and plain values: models, shards and checkpoints."""
 
 import io
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -36,12 +35,9 @@ def load_file(path: File, kind: str, version: int) -> dict[str, Any]:
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
         saved = torch.load(path, map_location='cpu', weights_only=True)
-    except (
-        zipfile.BadZipFile,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-    ) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # zipfile and pickle have a dozen ways to say it
         raise ValueError(f'{problem}, or it is cut short or damaged.') from error
     if not isinstance(saved, dict) or saved.pop('format', None) != f'pyg_dagnn {kind}':
         raise ValueError(f'{problem}.')

@@ -19,8 +19,7 @@ def test_the_demo_beats_an_mlp(run):
 
 
 @pytest.mark.parametrize('model', MODELS)
-def test_runs_seeds_settings_and_plots(run, model, tmp_path, set_threads):
-    set_threads(2)  # so two runs get a process each
+def test_runs_seeds_settings_and_plots(run, model, tmp_path):
     command = f'train --model {model} --split random --epochs 3 --lr 0.02 --json'
     both = run(f'{command} --runs 2 --seed 4 --plot run.png')
     assert (both['runs'], both['settings']['config']['lr']) == (2, 0.02)
@@ -64,7 +63,10 @@ def test_the_papers_settings_and_figure(run, data_root):
 )
 def test_bad_flags_get_one_line(run, flags, message):
     result = run(f'train {flags}')
-    assert result.startswith('exit') and message in result
+    is_of_a_file = 'No such file' in message or 'Cannot write' in message
+    assert (
+        result.startswith('exit 1' if is_of_a_file else 'exit 2') and message in result
+    )
 
 
 def test_the_baseline_obeys_the_flags_and_saving_does_not_wait_for_it(run, monkeypatch):
@@ -123,7 +125,7 @@ def test_ctrl_c_while_saving(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == 'win32', reason='sends a POSIX signal')
-@pytest.mark.parametrize('when', ['importing', 'training'])
+@pytest.mark.parametrize('when', ['importing', 'starting', 'training'])
 def test_ctrl_c(when, nodes, tmp_path):
     flags = '-m pyg_dagnn train --edges edges.csv --nodes nodes.csv --label topic'
     flags += ' --runs 999'
@@ -139,10 +141,12 @@ def test_ctrl_c(when, nodes, tmp_path):
     )
     cue = 'torch_geometric' if when == 'importing' else 'labelled nodes'
     assert any(cue in line for line in process.stdout)
-    time.sleep(0.2 if when == 'importing' else 1)
+    time.sleep({'importing': 0.2, 'starting': 0.05, 'training': 1}[when])
     os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the workers too
     output = process.communicate(timeout=120)[0]
     assert 'pyg-dagnn: interrupted' in output and 'Traceback' not in output
     assert process.returncode in (130, -signal.SIGINT)
     with pytest.raises(ProcessLookupError):
-        os.killpg(process.pid, 0)
+        for _ in range(100):  # joblib's helpers end once they notice
+            os.killpg(process.pid, 0)
+            time.sleep(0.1)

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch_geometric
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 from torch_geometric.data import Data
@@ -11,8 +10,13 @@ from torch_geometric.loader import DataLoader, NeighborLoader
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from pyg_dagnn import DAGNN, GCN, DAGNNProp, GCNConv, SGConv, SSGConv, TAGConv
-from tests.oracle import needs_to_hetero
-from tests.oracle import build, dense_layer, needs_torch_sparse, random_graph
+from tests.oracle import (
+    build,
+    dense_layer,
+    needs_to_hetero,
+    needs_torch_sparse,
+    random_graph,
+)
 
 INDEX = random_graph()[0]
 X = torch.randn(9, 3, generator=torch.Generator().manual_seed(0)).double()

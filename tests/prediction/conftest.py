@@ -9,13 +9,14 @@ from tests.oracle import communities
 def short_league(monkeypatch):
     monkeypatch.setattr('pyg_dagnn.prediction.league.HEAT', 15)
     monkeypatch.setattr('pyg_dagnn.prediction.league.FINAL', 40)
+    monkeypatch.setattr('pyg_dagnn.prediction.league.ROUNDS', 30)
 
 
 @pytest.fixture
 def tables():
     """Three communities, with a column of every kind. Only `age` hints at them."""
     data, random, n = communities(240), np.random.default_rng(0), 240
-    y, words = data.y.numpy(), 'red green blue cat dog fish one two three'.split()  # noqa: SIM905
+    y, words = data.y.numpy(), 'red green blue cat dog fish one two three'.split()
     nodes = pd.DataFrame(
         {
             'id': np.arange(n) + 1000,

@@ -104,10 +104,7 @@ def test_wide_sparse_features_stay_sparse(tables):
 def test_a_column_that_gives_the_label_away(tables):
     nodes, edges = tables
     nodes['grade'] = nodes.kind.map({0: 'low', 1: 'middle', 2: 'high'})
-    assert (
-        'warning: grade alone gives'
-        in for_training(edges, nodes, 'kind').data.notes[-1]
-    )
+    assert 'grade alone gives' in for_training(edges, nodes, 'kind').warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -136,3 +133,80 @@ def test_a_word_among_amounts_is_no_class(tables):
     with pytest.raises(ValueError, match=r"row 1, column 3.*unlabelled='\?'"):
         for_training(tables[1], nodes)
     assert for_training(tables[1], nodes, unlabelled='?').data.y.isnan().sum() == 1
+
+
+def taken(tables, cells):
+    """The note on a column of these cells, and its features in the table's order."""
+    nodes = tables[0].sort_values('id')[['id', 'kind']].assign(c=cells)
+    data = for_training(tables[1], nodes, 'kind').data
+    return next(n for n in data.notes if n.endswith(': c')), data.x.to_dense()
+
+
+DAYS = pd.Timestamp('2020-12-25') + pd.to_timedelta(range(240), 'D')
+
+
+@pytest.mark.parametrize('format', ['%m/%d/%y', '%d-%b-%Y', '%d/%m/%Y', '%B %d, %Y'])
+def test_more_forms_of_date(tables, format):
+    assert torch.equal(taken(tables, DAYS.strftime(format))[1], taken(tables, DAYS)[1])
+
+
+def test_two_dates_that_only_the_day_first_explains(tables):
+    assert taken(tables, ['25/12/2020', '13/01/2021'] * 120)[0] == 'dates: c'
+
+
+def test_a_word_or_the_end_of_time_among_dates(tables):
+    texts = [*DAYS.strftime('%Y-%m-%d')[2:]]
+    note, x = taken(tables, ['unknown', '9999-12-31', *texts])
+    assert note == 'dates: c'
+    assert x[:, 0].argmax() == 1 and x[:, -1].nonzero().tolist() == [[0]]
+
+
+def test_a_model_of_dates_reads_typed_ones_and_refuses_another_order(tables):
+    nodes, edges = tables[0][['id', 'kind']], tables[1]
+    for format, other in ('%m/%d/%Y', '25/12/2020'), ('%d/%m/%Y', '12/25/2020'):
+        predictor = NodePredictor('kind', model='sgc', epochs=2)
+        as_text = nodes.assign(c=DAYS.strftime(format))
+        want = predictor.fit(as_text, edges).predict(as_text, edges)
+        assert predictor.predict(nodes.assign(c=DAYS), edges).equals(want)
+        with pytest.raises(ValueError, match=f"as dates like .*'{other}'"):
+            predictor.predict(nodes.assign(c=other), edges)
+
+
+@pytest.mark.parametrize('as_text', [False, True])
+def test_durations(tables, as_text):
+    spans = pd.to_timedelta(np.arange(240) ** 2, 'min')
+    note, x = taken(tables, spans.astype(str) if as_text else spans)
+    assert note == 'durations: c'
+    torch.testing.assert_close(x, taken(tables, np.arange(240) ** 2)[1])
+
+
+def test_infinities_are_blanks(tables):
+    numbers = np.where(np.arange(240) % 10, np.arange(240) / 7, np.inf)
+    want = taken(tables, np.where(np.isinf(numbers), np.nan, numbers))[1]
+    assert torch.equal(taken(tables, numbers)[1], want)
+
+
+@pytest.mark.parametrize('form', ['|'.join, list])
+def test_tags(tables, form):
+    note, x = taken(
+        tables, [form(['red', f't{n % 7}', f'u{n % 31}']) for n in range(240)]
+    )
+    assert (note, x.shape, {*x.sum(1).tolist()}) == ('tags: c', (240, 39), {3})
+
+
+def test_sentences_without_spaces(tables):
+    letters = np.random.default_rng(0).choice([*'我们今天去学校看书吃饭'], (240, 9))
+    assert taken(tables, [*map(''.join, letters)])[0] == 'text: c'
+
+
+def test_a_categorical_of_integers_is_categories(tables):
+    note, x = taken(tables, pd.Categorical(np.arange(240) % 30))
+    assert (note, x.shape) == ('categories: c', (240, 30))
+
+
+def test_vectors_get_a_column_for_each_place(tables, tmp_path):
+    nodes, edges = tables[0][['id', 'kind']], tables[1]
+    numbers = np.random.default_rng(0).normal(size=(240, 3))
+    nodes.assign(c=list(numbers)).to_parquet(path := tmp_path / 'nodes.parquet')
+    apart = nodes.assign(**dict(zip('abc', numbers.T)))
+    assert torch.equal(*(for_training(edges, t, 'kind').data.x for t in (path, apart)))

@@ -10,26 +10,32 @@ from pyg_dagnn.prediction import league, scores
 from pyg_dagnn.training.classifier import Classifier, Schema
 from pyg_dagnn.training.presets import MODELS
 
+TREES = 'Boosted trees, no graph'
+
 
 def test_from_tables_to_a_file_and_back(tables, tmp_path):
     nodes, edges = tables
     predictor = NodePredictor('kind').fit(nodes, edges)
     ranks = predictor.league.set_index('model').val_score
-    assert {*league.ENTRANTS, league.TREES} <= {*ranks.index}
-    assert predictor.scores['val_score'] == ranks.iloc[0] > ranks[league.TREES] + 0.2
+    assert {*league.ENTRANTS} <= {*ranks.index}
+    assert predictor.scores['val_score'] == ranks.iloc[0] > ranks[TREES] + 0.2
     got, test = predictor.predict(nodes, edges), (nodes.split == 'test').to_numpy()
     assert got.index.tolist() == nodes.id.tolist()
     right = got.label.to_numpy() == nodes.kind.to_numpy()
     assert right[test].mean() == predictor.scores['test_accuracy'] > 0.9
 
     predictor.save(path := tmp_path / 'model.pt')
-    assert torch.load(path, weights_only=True)['version'] == 2
+    assert torch.load(path, weights_only=True)['version'] == 3
     loaded = NodePredictor.load(path)
     assert loaded.predict(nodes, edges).equals(got)
     new = nodes.drop(columns=['kind', 'split', 'name']).assign(city='Quito')
-    assert loaded.predict(new, edges).probability.between(1 / 3, 1).all()
+    with pytest.warns(UserWarning):
+        assert loaded.predict(new, edges).probability.between(1 / 3, 1).all()
     with pytest.raises(ValueError, match=r"\(age\): .* as numbers, but here is 'old'"):
         loaded.predict(new.assign(age='old'), edges)
+    assert (loaded.scores, loaded.notes) == (predictor.scores, predictor.notes)
+    assert loaded.league.equals(predictor.league)
+    assert loaded.get_params() == predictor.get_params()
     with pytest.raises(ValueError, match='NodePredictor.load'):
         Classifier.load(path).predict(Data())
 
@@ -81,20 +87,23 @@ def test_regression_is_in_the_units_of_the_label(tables):
 def test_the_threshold_has_the_best_macro_f1_on_validation_nodes():
     random, every = np.random.default_rng(0), torch.ones(200, dtype=torch.bool)
     y = (random.random(200) < 0.85).astype(int)  # so class 0 is the rare one
-    p = 0.1 * (y == 0) + 0.2 * random.random(200)
+    p = (0.1 * (y == 0) + 0.2 * random.random(200)).round(2)  # with ties
     data = Data(y=torch.tensor(y), train_mask=every, val_mask=every, test_mask=~every)
     out, schema = np.stack([p, 1 - p], 1), Schema(None, ['fraud', 'honest'])
     scores.decide(out, data, schema)
     found = scores.held_out_scores(out, data, schema)
     best = max(metrics.f1_score(y, p <= cut, average='macro') for cut in p)
     assert (schema.positive, found['macro_f1']) == (0, pytest.approx(best))
-    assert found['average_precision'] == metrics.average_precision_score(y == 0, p)
+    assert found['average_precision'] == pytest.approx(
+        metrics.average_precision_score(y == 0, p)
+    )
+    assert found['roc_auc'] == pytest.approx(metrics.roc_auc_score(y == 0, p))
     assert found['majority_accuracy'] == y.mean() and found['recall']['fraud'] > 0.3
 
 
-def test_a_spent_budget_leaves_one_epoch_each(tables):
+def test_a_spent_budget_leaves_one_model(tables):
     predictor = NodePredictor('kind', budget=1e-9).fit(*tables)
-    assert predictor.league.epochs.dropna().tolist() == [1] * len(league.ENTRANTS)
+    assert len(predictor.league) == 1 and predictor.league.epochs[0] <= 4
 
 
 def test_misuse_is_named(tables):
@@ -104,7 +113,7 @@ def test_misuse_is_named(tables):
         NodePredictor(model='gcn', budget=3)
     with pytest.raises(ValueError, match='which column to predict with label='):
         NodePredictor().fit(*tables)
-    with pytest.raises(TypeError, match="Unknown argument 'wieght'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'wieght'"):
         NodePredictor('kind').fit(*tables, wieght='w')
 
 
@@ -116,7 +125,14 @@ def test_the_command(run, tables):
     out = run(
         f'train {files} --label kind --model auto --explain --plot p.png --save m.pt'
     )
-    for text in league.TREES, 'Majority', 'average precision', 'Recall', '(the graph)':
+    for text in (
+        TREES,
+        '95% intervals',
+        'Majority',
+        'average precision',
+        'Recall',
+        '(the graph)',
+    ):
         assert text in out
     assert '±' not in out
     run(f'predict m.pt {files} --out out.csv')

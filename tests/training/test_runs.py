@@ -1,32 +1,63 @@
+import multiprocessing
 import os
 import signal
-import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from pyg_dagnn import GCN, TrainConfig, fit
-from pyg_dagnn.training.runs import side_by_side
+from pyg_dagnn.training.runs import seeded, side_by_side
 from tests.oracle import communities
 
-pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='forks only on Linux')
+
+def run(seed):
+    with seeded(seed, torch.device('cpu')):
+        model = GCN(60, 16, 2, 3, 0.5)
+        return fit(model, communities(3000), TrainConfig(epochs=5)).history, os.getpid()
+
+
+def histories(n_jobs):
+    return [history for history, _ in side_by_side(run, range(3), n_jobs)]
 
 
 def test_a_result_does_not_depend_on_its_company(set_threads):
-    data, results = communities(3000), []
-
-    def run(seed):
-        torch.manual_seed(seed)
-        history = fit(GCN(60, 16, 2, 3, 0.5), data, TrainConfig(epochs=5)).history
-        return history, os.getpid()
-
-    for threads in 1, 3:
+    torch.ones(1, requires_grad=True).sum().backward()  # after which forks may fail
+    bystander = multiprocessing.get_context('spawn').Process(
+        target=time.sleep, args=[99]
+    )
+    state, results = torch.get_rng_state(), []
+    for threads in 1, 2:
         set_threads(threads)
-        histories, processes = zip(*side_by_side(run, range(14)))
+        runs = side_by_side(run, range(6))
+        first = next(runs)
+        if threads == 2:
+            bystander.start()
+        found, processes = zip(first, *runs)
         assert (os.getpid() in processes) == (threads == 1)
         assert torch.get_num_threads() == threads
-        results.append(histories)
+        results.append(found)
+    assert bystander.is_alive()
+    bystander.kill()
     assert results[0] == results[1] and results[0][0] != results[0][1]
+    assert torch.equal(torch.get_rng_state(), state)
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(histories, [1, 1, 2, 2])] == [list(results[0][:3])] * 4
+
+
+@pytest.mark.filterwarnings('ignore:This process .* is multi-threaded')
+@pytest.mark.skipif(not hasattr(os, 'fork'), reason='forks')
+def test_inside_a_worker_of_a_pool():
+    def in_a_daemon():
+        os._exit(int([*side_by_side(abs, [-1, -2], 2)] != [1, 2]))
+
+    worker = multiprocessing.get_context('fork').Process(
+        target=in_a_daemon, daemon=True
+    )
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
 
 
 def test_an_error_or_a_lost_worker_reaches_the_caller(set_threads):
