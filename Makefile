@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-gpu lint docs
 
 demo: .venv/installed
 	$(BIN)/pyg-dagnn train
@@ -16,6 +16,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning -c docs . build/docs
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

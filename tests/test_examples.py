@@ -1,11 +1,17 @@
 import re
 import runpy
+import shlex
 import sys
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
+from pyg_dagnn import cli
+from pyg_dagnn.prediction import league
 from tests.oracle import needs_torch_sparse
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
@@ -55,21 +61,31 @@ def test_message_passing(run):
     ]
 
 
-@pytest.mark.parametrize(
-    'page',
-    [
-        'README',
-        'CONTRIBUTING',
-        'docs/accelerate',
-        'docs/own-layer',
-        'docs/training',
-        'docs/embeddings',
-    ],
-)
-def test_the_code_in_the_docs_runs(page, pytestconfig):
-    text, scope = (pytestconfig.rootpath / f'{page}.md').read_text('utf-8'), {}
-    blocks = [*map(dedent, re.findall(r'```python\n(.*?)```', text, re.S))]
-    assert blocks
-    exec('\n'.join(blocks), scope)
+PAGES = [*ROOT.glob('*.md'), *ROOT.glob('docs/*.md')]
+
+
+def blocks(page, language):
+    return re.findall(rf'```{language}\n(.*?)```', page.read_text('utf-8'), re.S)
+
+
+@pytest.mark.parametrize('page', PAGES, ids=lambda page: page.stem)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in 'HEAT', 'FINAL', 'ROUNDS':
+        monkeypatch.setattr(league, name, 10)
+    assert not blocks(page, '(?:py|pycon)')
+    scope = {}
+    exec('\n'.join(map(dedent, blocks(page, 'python'))), scope)
     if 'result' in scope:
         assert scope['result'].test_accuracy > 0.82
+
+
+def test_the_commands_in_the_docs_parse(monkeypatch):
+    monkeypatch.setattr(cli, '_run', lambda _: None)
+    text = ''.join(block for page in PAGES for block in blocks(page, 'sh'))
+    commands = re.findall(
+        r'(?:^pyg-dagnn|-m pyg_dagnn) (.*)', text.replace('\\\n', ''), re.M
+    )
+    assert len(commands) > 10
+    for command in commands:
+        assert cli.main(shlex.split(command, comments=True)) == 0

@@ -79,6 +79,10 @@ def id_order(ids: Texts) -> np.ndarray:
 def look_alikes(names: Texts) -> list[list[str]]:
     """Groups of names that may be one name, typed in several ways."""
     keys = pc.utf8_rtrim(pc.utf8_lower(_decomposed(names, 'NFKD')), '.')
+    if keys.equals(names) or len(pc.unique(keys)) == len(
+        keys
+    ):  # as mostly, and quicker
+        return []
     table = pa.table({'key': keys, 'name': names})
     groups = table.group_by('key', use_threads=False).aggregate([('name', 'list')])
     lists = groups['name_list']

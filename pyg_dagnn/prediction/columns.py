@@ -70,7 +70,11 @@ def _encoder(table: Table, column: int) -> tuple[Encoder, np.ndarray]:
         return _categories(features.texts(table, column)), none
     encoder = _number_encoder(table, column)
     if encoder is None:
-        return _text_encoder(features.texts(table, column)), none
+        encoder = _text_encoder(features.texts(table, column))
+        mostly_numbers = np.isfinite(table.floats(column)).mean() > 0.5
+        if encoder['kind'].startswith(LEFT_OUT) and mostly_numbers:
+            encoder = {'kind': f'{LEFT_OUT} codes, or numbers among too many words'}
+        return encoder, none
 
     values = features.values(table, column, encoder)
     if np.isnan(values).any():

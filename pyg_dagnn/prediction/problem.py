@@ -244,6 +244,7 @@ def _with_features(
 def _stratified(data: Data, seed: int) -> Data:
     """`stratified_split`, for numbers too, and where no test node has a label."""
     strata = copy.copy(data)
+    del strata.node_ids  # which `Data.to` would visit one by one
     if data.y.is_floating_point():
         strata.y = -data.y.isnan().long()
     untested = 'test_mask' in data and not data.test_mask.any()

@@ -244,6 +244,12 @@ MARKET = '%MatrixMarket matrix coordinate {} general / '
         ),
         ('mtx', MARKET.format('integer') + '3 5 1 / 2 4 7', {('c4', 'r2'): 7}),
         ('mtx', MARKET.format('pattern') + '2 2 2 / 1 2 / 1 2', {('1', '2'): 1}),
+        (
+            'mtx',
+            (MARKET.format('real') + '2 2 1').replace(' / ', '\r') + '\r1 2 3',
+            {('1', '2'): 3},
+        ),
+        ('edgelist', "0 1 {'weight': 9}  ", {('0', '1'): 9}),
         ('adjlist', 'a b c # first row', {('a', 'b'): 1, ('a', 'c'): 1}),
         ('sif', 'a \tpp \tb / b\tpp\tc', PATH),
         ('txt', '% asym unweighted / 2 1', {('2', '1'): 1}),

@@ -180,6 +180,11 @@ def test_durations(tables, as_text):
     torch.testing.assert_close(x, taken(tables, np.arange(240) ** 2)[1])
 
 
+def test_numbers_among_many_words_are_left_out_as_that(tables):
+    cells = [n / 7 if n % 5 else f'word{n}' for n in range(240)]
+    assert 'numbers among too many words' in taken(tables, cells)[0]
+
+
 def test_infinities_are_blanks(tables):
     numbers = np.where(np.arange(240) % 10, np.arange(240) / 7, np.inf)
     want = taken(tables, np.where(np.isinf(numbers), np.nan, numbers))[1]

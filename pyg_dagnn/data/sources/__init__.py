@@ -1,5 +1,6 @@
 """Each kind of source, through the library that owns its format, to typed tables."""
 
+import codecs
 import io
 import os
 import re
@@ -71,7 +72,10 @@ def _binary(
         return graphs.gexf(name, content)
     if suffix == '.npz':
         return matrices.npz(name, content, 0 if first is None else first)
-    if matrices.MARKET.match(content):
+    if matrices.MARKET.match(content):  # whose only text is in comments
+        content = decode(
+            name, content.removeprefix(codecs.BOM_UTF8), Reading(encoding='latin-1')
+        )
         return matrices.market(name, content, 1 if first is None else first)
     if content.startswith(b'MATLAB '):
         return matrices.matlab(name, content, 1 if first is None else first)

@@ -106,7 +106,7 @@ def neighbours(text: Text, has_kind: bool) -> Graph:
 
 def edges_with_dicts(text: Text) -> Graph | None:
     """Lines such as `0 1 {'weight': 9}`, if the text has that form."""
-    found = re.match(r'[^{]*(\W)\{.*\}$', text.texts[0]) if text.texts else None
+    found = re.match(r'[^{]*(\W)\{.*\}\s*$', text.texts[0]) if text.texts else None
     if found is None:
         return None
     lines = [line.strip() for line in text.lines.to_pylist()]
