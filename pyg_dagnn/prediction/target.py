@@ -14,6 +14,8 @@ from pyg_dagnn.training.schema import Schema, tame
 
 FEW = 20  # up to this many whole numbers are classes
 MAX_SKEW = 2.5  # the labels' deviation, over their mean distance from the median
+NODES_AN_OUTLIER = 500  # of so many skewed labels, one at each end is typical of none
+MAX_OUTLIERS = 7
 
 
 def learn(
@@ -116,11 +118,17 @@ def decode(out: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def bounds(values: np.ndarray, schema: Schema) -> tuple[float, float]:
-    """The sign of these labels. On a logarithmic scale, errors need their range."""
-    low, high = float(values.min()), float(values.max())
+    """The sign of these labels, or for skewed ones their range without its far ends.
+
+    On a logarithmic scale, a small overshoot at one hub can outweigh all other errors.
+    """
     if schema.skew is not None:
-        return low, high
-    return 0.0 if low >= 0 else -np.inf, 0.0 if high <= 0 else np.inf
+        untypical = min(len(values) // NODES_AN_OUTLIER, MAX_OUTLIERS)
+        values = np.sort(values)
+        return float(values[untypical]), float(values[-1 - untypical])
+    low = 0.0 if values.min() >= 0 else -np.inf
+    high = 0.0 if values.max() <= 0 else np.inf
+    return low, high
 
 
 def labelled(y: torch.Tensor) -> torch.Tensor:

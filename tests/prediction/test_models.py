@@ -1,5 +1,7 @@
 """The estimator, what it trains, and the reasons that it gives."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from torch.testing import assert_close
 
 from pyg_dagnn import NodePredictor
 from pyg_dagnn.nn.residual import Residual
-from pyg_dagnn.prediction import league, settings, trees
+from pyg_dagnn.prediction import league, settings, target, trees
 from pyg_dagnn.prediction.problem import for_training
 from pyg_dagnn.prediction.run import mean, train
 from pyg_dagnn.training.checkpoint import Checkpoint
@@ -106,6 +108,13 @@ def test_a_skewed_amount_keeps_its_sign_and_beats_the_median(tables, factor):
     predictor = NodePredictor('views', model='residual').fit(nodes, edges)
     assert (predictor.predict(nodes, edges).value / factor > 0).all()
     assert predictor.scores['mae'] < 0.6 * predictor.scores['median_mae']
+
+
+@pytest.mark.parametrize('count, left_out', [(499, 0), (1000, 2), (100_000, 7)])
+def test_the_farthest_skewed_labels_are_not_predicted(count, left_out):
+    schema = SimpleNamespace(skew=(0.0, 1.0))
+    values = np.random.default_rng(0).permutation(count).astype(float)
+    assert target.bounds(values, schema) == (left_out, count - 1 - left_out)
 
 
 def test_huge_labels_score_as_small_ones(tables):
