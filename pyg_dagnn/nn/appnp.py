@@ -22,7 +22,8 @@ class APPNP(Propagation):
         alpha: The probability :math:`\alpha` of jumping back to the start.
         dropout: The probability of dropping an edge in training. Each hop draws a
             fresh mask, where PyG's masks add up over the hops.
-        cached, add_self_loops, normalize, **kwargs: As in :class:`Propagation`.
+        cached, add_self_loops, normalize: As in :class:`Propagation`.
+        **kwargs: Its other arguments.
 
     Shapes:
         x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]

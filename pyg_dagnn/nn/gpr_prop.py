@@ -23,7 +23,8 @@ class GPRProp(Propagation):
     Args:
         K: The number of hops.
         alpha: The weights start as those of :class:`APPNP` with this `alpha`.
-        cached, **kwargs: As in :class:`Propagation`.
+        cached: As in :class:`Propagation`.
+        **kwargs: Its other arguments.
 
     Shapes:
         x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]

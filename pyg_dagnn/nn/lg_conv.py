@@ -14,7 +14,8 @@ class LGConv(Propagation):
         \mathbf{X}^{\prime} = \mathbf{\hat{A}} \mathbf{X}
 
     Args:
-        normalize, **kwargs: As in :class:`Propagation`, `cached` included.
+        normalize: As in :class:`Propagation`.
+        **kwargs: Its other arguments, such as `cached`.
 
     Shapes:
         x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E] -> [*, N, C]

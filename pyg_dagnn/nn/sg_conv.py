@@ -24,7 +24,8 @@ class SGConv(Propagation):
         cached: Keep the first call's :math:`\mathbf{\hat{A}}^K \mathbf{X}`, and use it
             at every later call in place of both `x` and the graph.
         bias: Learn :math:`\mathbf{b}`.
-        add_self_loops, **kwargs: As in :class:`Propagation`.
+        add_self_loops: As in :class:`Propagation`.
+        **kwargs: Its other arguments.
 
     Shapes:
         x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]

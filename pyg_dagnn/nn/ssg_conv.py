@@ -19,8 +19,9 @@ class SSGConv(Propagation):
 
     Args:
         alpha: The weight :math:`\alpha` of a node's own features.
-        in_channels, out_channels, K, cached, add_self_loops, bias, **kwargs: As in
+        in_channels, out_channels, K, cached, add_self_loops, bias: As in
             :class:`SGConv`.
+        **kwargs: Its other arguments.
 
     Shapes:
         x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]

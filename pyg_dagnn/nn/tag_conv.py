@@ -27,7 +27,8 @@ class TAGConv(Propagation):
         out_channels: Features of each output node.
         K: The number of hops.
         bias: Learn :math:`\mathbf{b}`.
-        normalize, **kwargs: As in :class:`Propagation`, `cached` included.
+        normalize: As in :class:`Propagation`.
+        **kwargs: Its other arguments, such as `cached`.
 
     Shapes:
         x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
