@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -26,6 +27,10 @@ def pytest_configure():
 
         if not (WITH_TORCH_SPARSE and WITH_TORCH_SCATTER):
             raise pytest.UsageError('torch-sparse and torch-scatter are required here')
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of torch, and all of the tests
 
 
 @pytest.fixture(autouse=True)

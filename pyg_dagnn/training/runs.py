@@ -3,6 +3,7 @@
 import multiprocessing.resource_tracker
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -45,7 +46,8 @@ def side_by_side(
         with joblib.Parallel(
             workers, return_as='generator', max_nbytes=None
         ) as parallel:
-            with _unheard_by_children(signal.SIGINT):  # the parent reports a Ctrl-C
+            # The parent reports a Ctrl-C, and joblib cannot take one while it starts.
+            with _postponed(signal.SIGINT), _unheard_by_children(signal.SIGINT):
                 results = parallel(calls)
             yield from results
     except TerminatedWorkerError as error:
@@ -86,8 +88,26 @@ def _on_one_thread(run: Callable[[Job], Result], job: Job) -> Result:
 
 
 @contextmanager
+def _postponed(kind: signal.Signals) -> Iterator[None]:
+    """A mask would not do: any other thread may take the signal for this one."""
+    handler = signal.getsignal(kind)
+    if threading.current_thread() != threading.main_thread() or not callable(handler):
+        yield
+        return
+    arrived = threading.Event()
+    signal.signal(kind, lambda *_: arrived.set())
+    try:
+        yield
+    finally:
+        signal.signal(kind, handler)
+        if arrived.is_set():
+            time.sleep(0.2)  # stopped at once, a thread of joblib prints a traceback
+            signal.raise_signal(kind)
+
+
+@contextmanager
 def _unheard_by_children(kind: signal.Signals) -> Iterator[None]:
-    """Processes that start now inherit the block. We get the signal once it ends."""
+    """Processes that start now inherit the block."""
     if not hasattr(signal, 'pthread_sigmask'):
         yield
         return
