@@ -17,13 +17,14 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks import graphs, layers, pyg_models
-from benchmarks.harness import Row, Work, peak_mib, race
+from benchmarks.harness import Row, Work, peak_mib, race, seconds
 from pyg_dagnn import accelerate
 from pyg_dagnn.data import load_dataset
 
 DATA = ('Cora', 'PubMed', 'Photo')
 HEADS = [('Photo', 4, 32), ('Computers', 4, 32), ('PubMed', 8, 8), ('Computers', 4, 64)]
 WITHOUT_ADJ_T = (pyg_models.UsersGCN, nn.ChebConv, nn.EdgeConv)
+SHORT = 0.03  # seconds
 CLOSE = {'rtol': 1e-3, 'atol': 1e-3}
 Loss = Callable[[Tensor], Tensor]
 
@@ -88,9 +89,13 @@ def compare(
 
 def timed(works: dict[str, Work], device: str) -> Iterator[Row]:
     for work in works.values():
-        work()
         work()  # a compiled model compiles again once its cache is filled
-    for label, ms in race(works, rounds=5, warm=True).items():
+    for work in works.values():
+        work()
+    # Short work gets many short turns, or noise would hide a difference of a tenth.
+    is_short = max(map(seconds, works.values())) < SHORT
+    rounds, turn = (150, 0.005) if is_short else (9, 0.1)
+    for label, ms in race(works, rounds, turn, warm=True).items():
         yield {'contender': label, 'ms': ms, 'MiB': peak_mib(works[label], device)}
 
 

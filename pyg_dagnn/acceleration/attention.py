@@ -56,13 +56,15 @@ def gat(
         pattern, edges = _edge_scores(layer, edge_index, edge_attr, shape, loops)
 
     h_src = _heads(layer, (layer.lin or layer.lin_src)(x_src))
-    a = _per_head(h_src, layer.att_src)
     if x_dst is None:
+        (a,) = _per_head(h_src, layer.att_src)
         b = a.new_zeros(shape[0], layer.heads)
     elif x_dst is x_src and layer.lin is not None:
-        b = _per_head(h_src, layer.att_dst)
+        a, b = _per_head(h_src, layer.att_src, layer.att_dst)
     else:
-        b = _per_head(_heads(layer, (layer.lin or layer.lin_dst)(x_dst)), layer.att_dst)
+        h_dst = _heads(layer, (layer.lin or layer.lin_dst)(x_dst))
+        (a,) = _per_head(h_src, layer.att_src)
+        (b,) = _per_head(h_dst, layer.att_dst)
     scores = ops.sum_scores(pattern, b, a, layer.negative_slope, edges)
     out = _attend(layer, pattern, scores, h_src, layer.att_src.dtype)
     return _with_residual(layer, out, x_dst)
@@ -210,11 +212,11 @@ def _heads(layer: MessagePassing, x: Tensor) -> Tensor:
     return x.view(-1, layer.heads, layer.out_channels)
 
 
-def _per_head(x: Tensor, att: Tensor) -> Tensor:
-    """(x * att).sum(-1) as one product, which makes nothing as large as x."""
-    weight = torch.block_diag(*att[0])
+def _per_head(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
+    """Each (x * att).sum(-1), from one product that makes nothing as large as x."""
+    weight = torch.cat([torch.block_diag(*att[0]) for att in atts])
     with torch.autocast(x.device.type, enabled=False):
-        return F.linear(x.flatten(1).to(weight.dtype), weight)
+        return F.linear(x.flatten(1).to(weight.dtype), weight).chunk(len(atts), 1)
 
 
 def _attend(

@@ -236,8 +236,9 @@ def totals(_: Any, row: Any, parts: Any) -> Any:
             return _sum(builder, args[0])
         folded = args[0]
         while (count := folded.type.count) > result.count:
-            pairs = range(0, count, 2), range(1, count, 2)
-            folded = builder.fadd(*(_pick(builder, folded, side) for side in pairs))
+            half = count // result.count // 2  # of a part: whole registers, at first
+            halves = ([n for n in range(count) if n // half % 2 == k] for k in (0, 1))
+            folded = builder.fadd(*(_pick(builder, folded, side) for side in halves))
         return folded
 
     return result(row, parts), generate

@@ -25,6 +25,7 @@ from pyg_dagnn.jit.simd import (
     length,
     load,
     pointer,
+    prefetch,
     ragged,
     spread,
     store,
@@ -33,6 +34,7 @@ from pyg_dagnn.jit.simd import (
     zeros,
 )
 from pyg_dagnn.jit.threads import parallel_for, thread_count
+from pyg_dagnn.ops.cpu.hop_kernels import LOOKAHEAD, MIN_PREFETCH_SIZE
 from pyg_dagnn.ops.cpu.schedule import SEGMENT, Schedule, bounds, schedule
 
 NUMBER_WORK = 16  # what one edge and head costs beside its channels, in multiply-adds
@@ -128,6 +130,15 @@ class _Plan(NamedTuple):
 
 
 @helper
+def _ask_ahead(
+    x: Array, rows: Array, e: int, G: int, g: int, c: int, lanes: Lanes
+) -> None:
+    """Start fetching the tile of x that a later entry needs."""
+    if x.size >= MIN_PREFETCH_SIZE and e + LOOKAHEAD < rows.size:
+        prefetch(x, pointer(rows)[e + LOOKAHEAD] * G + g, c, lanes)
+
+
+@helper
 def _dots_block(
     block: int,
     A: Schedule,
@@ -147,6 +158,7 @@ def _dots_block(
             for c in range(0, sources.shape[1], length(lanes)):
                 own = load(targets, i * G + g, c, lanes)
                 for e in range(rowptr[i], rowptr[i + 1]):
+                    _ask_ahead(sources, A.col, e, G, g, c, lanes)
                     part = totals(own * load(sources, col[e] * G + g, c, lanes), heads)
                     if c:
                         part += load(out, e * G + g, 0, heads)
@@ -175,6 +187,7 @@ def _additive_block(
             for c in range(0, sources.shape[1], length(lanes)):
                 own, weight = load(targets, i * G + g, c, lanes), load(att, g, c, lanes)
                 for e in range(rowptr[i], rowptr[i + 1]):
+                    _ask_ahead(sources, A.col, e, G, g, c, lanes)
                     z = own + load(sources, col[e] * G + g, c, lanes)
                     part = totals(weight * by_sign(z, z, slope * z), heads)
                     if c:
@@ -206,6 +219,8 @@ def _slopes_block(
                 for start in range(rowptr[i], rowptr[i + 1], SEGMENT):
                     part = zeros(out, lanes)
                     for e in range(start, min(start + SEGMENT, rowptr[i + 1])):
+                        _ask_ahead(weight, A.value, e, G, g, 0, heads)
+                        _ask_ahead(other, A.col, e, G, g, c, lanes)
                         w = spread(load(weight, place[e] * G + g, 0, heads), lanes)
                         z = here + load(other, col[e] * G + g, c, lanes)
                         part += by_sign(z, w, slope * w)
@@ -235,6 +250,8 @@ def _sum_block(
                 for start in range(rowptr[i], rowptr[i + 1], SEGMENT):
                     part = zeros(out, lanes)
                     for e in range(start, min(start + SEGMENT, rowptr[i + 1])):
+                        _ask_ahead(weight, A.value, e, G, g, 0, heads)
+                        _ask_ahead(x, A.col, e, G, g, c, lanes)
                         w = spread(load(weight, place[e] * G + g, 0, heads), lanes)
                         part += w * load(x, col[e] * G + g, c, lanes)
                     row += part
