@@ -7,6 +7,7 @@ extensions = ['myst_parser', 'sphinx.ext.autodoc', 'sphinx.ext.napoleon']
 myst_heading_anchors = 3
 napoleon_custom_sections = ['Shapes']
 napoleon_use_ivar = True
+napoleon_use_param = False  # which would repeat a text that several arguments share
 default_role = 'literal'
 autodoc_typehints = 'none'
 autodoc_member_order = 'bysource'

@@ -26,8 +26,8 @@ class APPNP(Propagation):
         **kwargs: Its other arguments.
 
     Shapes:
-        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, C], or the rows `index`: a mask or node numbers
+        x [..., N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, C], or the rows `index`: a mask or node numbers
     """
 
     _promotes = True

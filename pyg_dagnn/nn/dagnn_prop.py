@@ -35,8 +35,8 @@ class DAGNNProp(Propagation):
             :class:`~torch_geometric.nn.conv.MessagePassing`.
 
     Shapes:
-        x [*, N, channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, channels], or the rows `index`: a mask or node numbers
+        x [..., N, channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, channels], or the rows `index`: a mask or node numbers
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class DAGNNProp(Propagation):
     def hop_weights(
         self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
-        """The gate of each node at each hop. [*, N, channels] -> [*, N, K + 1]"""
+        """The gate of each node at each hop. [..., N, channels] -> [..., N, K + 1]"""
         hops = self.prepare(x, edge_index, edge_weight).hops(x, self.K)
         return torch.cat([self.proj(hop) for hop in hops], dim=-1).sigmoid()
 

@@ -25,7 +25,7 @@ class DropoutLinear(torch.nn.Linear):
         **kwargs: `device` and `dtype`.
 
     Shapes:
-        x [*, N, in_channels], dense or torch.sparse -> [*, N, out_channels]
+        x [..., N, in_channels], dense or torch.sparse -> [..., N, out_channels]
     """
 
     def __init__(

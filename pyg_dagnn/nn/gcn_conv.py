@@ -35,8 +35,8 @@ class GCNConv(Propagation):
         **kwargs: Arguments of :class:`~torch_geometric.nn.conv.MessagePassing`.
 
     Shapes:
-        x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, out_channels]
+        x [..., N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, out_channels]
     """
 
     _one_hop = _promotes = True

@@ -27,8 +27,8 @@ class GPRProp(Propagation):
         **kwargs: Its other arguments.
 
     Shapes:
-        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, C], or the rows `index`: a mask or node numbers
+        x [..., N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, C], or the rows `index`: a mask or node numbers
     """
 
     def __init__(

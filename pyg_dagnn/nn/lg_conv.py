@@ -18,7 +18,8 @@ class LGConv(Propagation):
         **kwargs: Its other arguments, such as `cached`.
 
     Shapes:
-        x [*, N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E] -> [*, N, C]
+        x [..., N, C], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, C]
     """
 
     _one_hop = _promotes = True

@@ -28,8 +28,8 @@ class SGConv(Propagation):
         **kwargs: Its other arguments.
 
     Shapes:
-        x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, out_channels]
+        x [..., N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, out_channels]
     """
 
     _caches = (*Propagation._caches, '_cached_x')

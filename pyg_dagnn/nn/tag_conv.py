@@ -31,8 +31,8 @@ class TAGConv(Propagation):
         **kwargs: Its other arguments, such as `cached`.
 
     Shapes:
-        x [*, N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
-        -> [*, N, out_channels]
+        x [..., N, in_channels], edge_index [2, E] or a sparse `adj_t`, edge_weight [E]
+        -> [..., N, out_channels]
     """
 
     def __init__(

@@ -43,8 +43,8 @@ class NodePredictor(BaseEstimator):
         checkpoint: A file in which a named model saves its progress, and resumes from.
         hidden, K, alpha, dropout, batch_norm, input_dropout, node_dropout, hops_on:
             The size of a named model, as the command's flags have it.
-        lr, weight_decay, epochs, early_stopping, patience: Its training.
-        consistency, passes, temperature, ramp, drop_node: As in `TrainConfig`.
+        lr, weight_decay, epochs, early_stopping, patience: As in :class:`.TrainConfig`.
+        consistency, passes, temperature, ramp, drop_node: Its consistency training.
 
     Attributes:
         scores: On held-out nodes, with their `intervals`.
@@ -172,8 +172,8 @@ class NodePredictor(BaseEstimator):
         """Read the tables as `fit` did, and warn of whatever differs from those.
 
         Returns:
-            A row for each node, indexed by its id and in the table's order: `label`,
-            `probability` and each `probability_<class>`, or else `value`. Its
+            A row for each node, indexed by its id and in the table's order. It has
+            `label`, `probability` and each `probability_<class>`, or else `value`. Its
             `attrs['notes']` say how the tables were read.
         """
         reading = Reading(
@@ -219,6 +219,7 @@ class NodePredictor(BaseEstimator):
         return importances(self._fitted(), *self._training, self.scores['seed'])
 
     def save(self, path: File) -> None:
+        """Write the model, its scores and how its tables were read."""
         self._fitted().save(path)
 
     @classmethod
