@@ -66,5 +66,6 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 def _fail(problem: object, code: int = 1) -> int:
-    print('pyg-dagnn:', ' '.join(str(problem).splitlines()), file=sys.stderr)
+    line = ' '.join(str(problem).splitlines())
+    sys.stderr.write(f'pyg-dagnn: {line}\n')  # at once: other processes may write too
     return code

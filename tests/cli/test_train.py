@@ -129,8 +129,10 @@ def test_ctrl_c_while_saving(run, tmp_path, monkeypatch):
 def test_ctrl_c(when, nodes, tmp_path):
     flags = '-m pyg_dagnn train --edges edges.csv --nodes nodes.csv --label topic'
     flags += ' --runs 999'
+    if when == 'importing':  # later, the workers' lines would break into the message
+        flags = f'-X importtime {flags}'
     process = subprocess.Popen(
-        [sys.executable, '-X', 'importtime', *flags.split()],
+        [sys.executable, *flags.split()],
         cwd=tmp_path,
         text=True,
         stdout=subprocess.PIPE,
@@ -144,7 +146,7 @@ def test_ctrl_c(when, nodes, tmp_path):
     time.sleep({'importing': 0.2, 'starting': 0.05, 'training': 1}[when])
     os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the workers too
     output = process.communicate(timeout=120)[0]
-    assert 'pyg-dagnn: interrupted' in output and 'Traceback' not in output
+    assert 'pyg-dagnn: interrupted' in output and 'Traceback' not in output, output
     assert process.returncode in (130, -signal.SIGINT)
     with pytest.raises(ProcessLookupError):
         for _ in range(100):  # joblib's helpers end once they notice
