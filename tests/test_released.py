@@ -74,5 +74,8 @@ def test_a_predictor_of_the_second_release(name):
 
 def test_a_checkpoint_of_the_second_release_resumes_to_its_result(run):
     shutil.copy(RELEASED / 'checkpoint-v2.pt', 'checkpoint.pt')
-    report = run('train --hidden 4 --K 2 --epochs 14 --checkpoint checkpoint.pt --json')
-    assert report['test_accuracy'] == pytest.approx(361 / 1500)
+    # Without dropout: its masks followed SciPy's order of the nodes, which varies.
+    flags = '--hidden 4 --K 2 --dropout 0 --epochs 14 --checkpoint checkpoint.pt'
+    assert run(f'train {flags} --json')['test_accuracy'] == pytest.approx(332 / 1500)
+    losses = torch.load('checkpoint.pt')['history'][-1][:2]
+    assert losses == pytest.approx([2.107329, 2.147828], abs=1e-5)

@@ -20,7 +20,7 @@ from pyg_dagnn.data.reading import UNKNOWN_NODES, Reading
 from pyg_dagnn.data.sources import Source, headers
 from pyg_dagnn.data.sources.graphs import Graph
 from pyg_dagnn.data.sources.rows import Rows
-from pyg_dagnn.data.table import Key, Table
+from pyg_dagnn.data.table import Key, Table, nullable
 
 
 class Nodes(NamedTuple):
@@ -182,7 +182,7 @@ def _with_unknown(
         return table, ids
     ids = pa.array([*ids.to_pylist(), *new.to_pylist()], ids.type)
     lines = table.frame.index.max() + 1 + np.arange(len(new))
-    frame = table.frame.set_axis(range(table.width), axis=1).convert_dtypes()
+    frame = table.frame.set_axis(range(table.width), axis=1).apply(nullable)
     frame = frame.reindex([*frame.index, *lines])
     frame[column] = pd.array(ids, pd.ArrowDtype(ids.type))
     table.frame = frame

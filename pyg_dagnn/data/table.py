@@ -204,6 +204,12 @@ def _count_row_names(names: list[str]) -> int:
     return count
 
 
+def nullable(series: pd.Series) -> pd.Series:
+    """In a type that has room for blanks. Whole floats become integers."""
+    is_text = series.dtype == pd.ArrowDtype(_TEXT)  # which pandas 2.2.0 cannot convert
+    return series if is_text else series.convert_dtypes()
+
+
 def _as_text(series: pd.Series) -> pa.ChunkedArray:
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data.messages import option
 from pyg_dagnn.data.node_table import read_classes
-from pyg_dagnn.data.table import Table
+from pyg_dagnn.data.table import Table, nullable
 from pyg_dagnn.prediction import columns, features
 from pyg_dagnn.training.schema import Schema, tame
 
@@ -151,7 +151,7 @@ def _typed(
     """The classes as a typed column has them, if they are numbers or truth values."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
-    cells = cells.convert_dtypes()
+    cells = nullable(cells)
     if cells.dtype.kind not in 'biuf':
         return None
     values = dict(zip(labels, cells.tolist()))
