@@ -146,7 +146,7 @@ class Kernels(Operator):
 
     def _matrix(self, x: Tensor) -> CSR:
         matrix = self.graph.matrix(x.dtype, x.device)
-        if self.graph.may_recur and x.is_cpu:
+        if self.graph.may_recur:
             cache.hold(self.layer, matrix)
         return matrix.derive(CSR.averaged) if self.layer.aggr == 'mean' else matrix
 

@@ -119,7 +119,7 @@ class Graph:
             how = (self.normalize, self.fill, dtype)
             rowptr, col, value = library.compress(*edges, *how)
             return CSR(rowptr, col, value, edges.num_sources)
-        if not (self.may_recur and edges.source.is_cpu):
+        if not self.may_recur:
             return self._compressed(edges, dtype)
 
         def build(source: Tensor, target: Tensor, weight: Tensor | None = None) -> CSR:

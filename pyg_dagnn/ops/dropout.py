@@ -16,7 +16,7 @@ from pyg_dagnn.ops.cpu import dropout_kernels as kernels
 
 def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) -> Tensor:
     """Training-mode dropout, after a ReLU if asked. One pass and no stored mask."""
-    if p and seed is not None and is_compiling():  # recording a past call's gradient
+    if p and seed is not None and (is_compiling() or not x.is_cpu):
         return _masked(x, x if relu else None, p, seed)
     if (
         p == 0
@@ -61,7 +61,8 @@ class _Dropout(torch.autograd.Function):
 
 def _masked(x: Tensor, sign: Tensor | None, p: float, seed: int) -> Tensor:
     """`_Dropout` in plain torch."""
-    keep = _random_bits(seed, torch.arange(x.numel()).view(x.shape)) >= int(p * 2**32)
+    index = torch.arange(x.numel(), device=x.device).view(x.shape)
+    keep = _random_bits(seed, index) >= int(p * 2**32)
     return x * (keep if sign is None else keep & ~(sign <= 0)) * (1 / (1 - p))
 
 

@@ -92,11 +92,13 @@ def test_no_edges(score, device):
     assert not torch.autograd.grad(out.sum(), tensors[-1])[0].any()
 
 
-def test_a_hub_of_a_million_neighbours():
+@pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
+def test_a_hub_of_a_million_neighbours(device):
     n = 1_000_000
-    pattern = Pattern(torch.arange(n), torch.zeros(n, dtype=torch.long), (1, n))
-    scores = torch.randn(n, 1, requires_grad=True)
-    values = (1 + torch.rand(n, 1, 3)).requires_grad_()
+    source = torch.arange(n, device=device)
+    pattern = Pattern(source, torch.zeros_like(source), (1, n))
+    scores = torch.randn(n, 1, device=device, requires_grad=True)
+    values = (1 + torch.rand(n, 1, 3, device=device)).requires_grad_()
     want = (scores.double().softmax(0)[..., None] * values).sum(0, keepdim=True)
     assert_same(ops.attention(pattern, scores, values), want, [scores, values])
 
@@ -137,9 +139,10 @@ def test_dropout_drops_each_edge_and_head_on_its_own(device):
     assert_close(kept.t().corrcoef(), torch.eye(8, device=device), rtol=0, atol=0.05)
 
 
+@pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
 @pytest.mark.parametrize('score', SCORES)
-def test_first_and_second_derivatives_at_a_fixed_seed(score):
-    pattern, tensors = problem(4, 5, 12)
+def test_first_and_second_derivatives_at_a_fixed_seed(score, device):
+    pattern, tensors = problem(4, 5, 12, device=device)
 
     def call(*tensors):
         return fused(score, pattern, *tensors, 0.4, 7)

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_dagnn.ops import attention, gpu
-from pyg_dagnn.ops.gpu import hops
+from pyg_dagnn.ops.gpu import hops, sweeps
 from tests.ops.test_attention import SCORES, fused, problem
 from tests.ops.test_attention import dense as dense_attention
 from tests.ops.test_hops import leaves, matrices
@@ -38,7 +38,7 @@ def interpret():
 
     attention.backend_for = lambda _: gpu
     for score in SCORES:
-        for sizes in (4, 5, 12, 2, 3), (3, 6, 90, 1, 40):
+        for sizes in (4, 5, 12, 2, 3), (3, 6, 90, 1, 40), (3, 2, 1400, 3, 2):
             pattern, tensors = problem(*sizes)
             got, want = (f(score, pattern, *tensors) for f in (fused, dense_attention))
             assert_same(got, want, tensors)
@@ -53,7 +53,8 @@ def compile_for_sm90():
     seen = set()
 
     def compile_only(kernel, args):
-        variant = (kernel, *(arg is None for arg in args))
+        terms = [arg for arg in args if isinstance(arg, triton.JITFunction)]
+        variant = (kernel, *terms, *(arg is None for arg in args))
         if variant in seen:
             return
         seen.add(variant)
@@ -77,12 +78,12 @@ def compile_for_sm90():
     gpu.series_backward(matrix, x, s, x)
     assert len(seen) == 7
 
-    gpu.attention.run = lambda kernel, _, *args: compile_only(kernel, args)
+    sweeps.launch = lambda kernel, _, *args: compile_only(kernel, args)
     attention.backend_for = lambda _: gpu
     for score in SCORES:
-        pattern, tensors = problem(C=40, dtype=torch.float32)
+        pattern, tensors = problem(edges=2000, C=40, dtype=torch.float32)
         fused(score, pattern, *tensors).sum().backward()
-    assert len(seen) == 7 + 6
+    assert len(seen) == 7 + 4 + 2 * 4
 
 
 if __name__ == '__main__':

@@ -57,8 +57,8 @@ def _gather(
         done += E
     if HUBS:
         start, length = (
-            tl.load(task + 3 * n, live, 0),
-            tl.load(task + 4 * n, live, 0).to(tl.int32),
+            tl.load(task + 4 * n, live, 0),
+            tl.load(task + 5 * n, live, 0).to(tl.int32),
         )
         done, most = 0, tl.max(length)
         while done < most:
