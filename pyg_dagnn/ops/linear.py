@@ -107,8 +107,8 @@ class _Linear(torch.autograd.Function):
         width, lanes = _tiling(len(weight), weight.element_size())
         grad_w = array(weight.size(1), width, dtype=scale.dtype)
         padded = resized(view(grad), width, threads, lanes)
-        part = kernels.slice_lanes(width, threads)
-        kernels.scatter(threads, X, padded, scale, grad_w, part)
+        room, part = kernels.slices(grad_w, threads)
+        kernels.scatter(threads, X, padded, scale, grad_w, room, part)
         grad_b = grad.sum(0) if ctx.needs_input_grad[-1] else None
         return *[None] * 4, like_weight(grad_w, weight), grad_b
 

@@ -110,7 +110,7 @@ class _MLP(torch.autograd.Function):
         sums = array(blocks, classes + 1, units, dtype=scale.dtype)
         grad_w1 = array(w1.size(1), units, dtype=scale.dtype)
         args = (view(grad), view(hidden), view(w2), scale, grad_hidden, sums, grad_w1)
-        kernels.backward(threads, X, *args, lanes, kernels.slice_lanes(units, threads))
+        kernels.backward(threads, X, *args, lanes, *kernels.slices(grad_w1, threads))
         total = sums.sum(0)
         grads = (like_weight(grad_w1, w1), tensor(total[-1]), tensor(total[:-1]))
         return None, None, None, *grads, grad.sum(0)

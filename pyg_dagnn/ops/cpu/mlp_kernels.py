@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyg_dagnn.jit.buffers import array
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.scalar import random_bits, u32
 from pyg_dagnn.jit.simd import (
@@ -26,10 +27,15 @@ BLOCK_ROWS = 128
 SLICE = 16  # hidden units, one cache line of them: the least for a task of `grad_w1`
 
 
-def slice_lanes(width: int, threads: int) -> Lanes:
-    """Each task of `grad_w1` reads all entries, so it takes two slices if they last."""
-    double = width % (2 * SLICE * threads) == 0
-    return (False,) * (SLICE // (2 if double else 4))
+def slices(grad_w1: Array, threads: int) -> tuple[Array, Lanes]:
+    """Room for each task's columns of `grad_w1`, and the lanes that span them.
+
+    Each task reads all entries, so it takes two slices if they last.
+    """
+    features, width = grad_w1.shape
+    size = 2 * SLICE if width % (2 * SLICE * threads) == 0 else SLICE
+    room = array(width // size, features, size, dtype=grad_w1.dtype)
+    return room, (False,) * (size // 4)
 
 
 class Features(NamedTuple):
@@ -183,18 +189,29 @@ def _backward(
 
 @helper
 def _scatter(
-    task: int, X: Features, grad: Array, scale: Any, grad_w1: Array, lanes: Lanes
+    task: int,
+    X: Features,
+    grad: Array,
+    scale: Any,
+    grad_w1: Array,
+    room: Array,
+    lanes: Lanes,
 ) -> None:
-    """grad_w1 = dropout(X)^T grad. Tasks own columns, so none needs a transpose."""
+    """grad_w1 = dropout(X)^T grad. Tasks own columns, so none needs a transpose.
+
+    They sum apart, since a core also fetches the cache lines beside those it writes.
+    """
     col, value, kept = pointer(X.col), pointer(X.value), pointer(X.kept)
-    c = task * length(lanes)
-    for j in range(len(grad_w1)):
-        store(grad_w1, j, c, zeros(grad, lanes))
+    own, c = room[task], task * length(lanes)
+    for j in range(len(own)):
+        store(own, j, 0, zeros(grad, lanes))
     for i in range(len(grad)):
         row = scale * load(grad, i, c, lanes)
         for n in range(X.rowptr[i], X.kept_stop[i]):
             j = col[kept[n]]
-            store(grad_w1, j, c, load(grad_w1, j, c, lanes) + value[kept[n]] * row)
+            store(own, j, 0, load(own, j, 0, lanes) + value[kept[n]] * row)
+    for j in range(len(own)):
+        store(grad_w1, j, c, load(own, j, 0, lanes))
 
 
 @kernel
@@ -204,7 +221,7 @@ def linear(threads: int, blocks: int, *args: Any) -> None:
 
 @kernel
 def scatter(threads: int, *args: Any) -> None:
-    parallel_for(_scatter, args[1].shape[1] // length(args[-1]), threads, args)
+    parallel_for(_scatter, len(args[-2]), threads, args)
 
 
 @kernel
@@ -240,9 +257,10 @@ def backward(
     sums: Array,
     grad_w1: Array,
     lanes: Lanes,
+    room: Array,
     part: Lanes,
 ) -> None:
     args = (grad, hidden, w2, scale, grad_hidden, sums, lanes)
     parallel_for(_backward, len(sums), threads, args)
-    tasks = hidden.shape[1] // length(part)
-    parallel_for(_scatter, tasks, threads, (X, grad_hidden, scale, grad_w1, part))
+    scattered = (X, grad_hidden, scale, grad_w1, room, part)
+    parallel_for(_scatter, len(room), threads, scattered)
