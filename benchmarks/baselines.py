@@ -223,7 +223,7 @@ class Expert(Textbook):
         return F.dropout(x, self.p, self.training)
 
 
-class BareSwap(Textbook):
+class LayerAlone(Textbook):
     """The textbook with our layer in place of its propagation, and nothing else."""
 
     def __init__(self, data: Data, recipe: Recipe) -> None:
@@ -231,7 +231,7 @@ class BareSwap(Textbook):
         self.prop = DAGNNProp(self.lin2.out_features, recipe.K, cached=True)
 
 
-class ThreeLines(BareSwap):
+class ThreeLines(LayerAlone):
     """And with sparse features, `DropoutLinear` and `index=`."""
 
     def __init__(self, data: Data, recipe: Recipe) -> None:

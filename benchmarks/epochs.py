@@ -18,7 +18,7 @@ def epoch(name: str, device: str) -> Iterator[Row]:
     model = recipe.build(data.num_features, int(data.y.max()) + 1).to(device).eval()
     rivals = {
         'ours, own loop': baselines.ThreeLines(data, recipe),
-        'ours, bare swap': baselines.BareSwap(data, recipe),
+        'ours, layer alone': baselines.LayerAlone(data, recipe),
         'textbook': baselines.Textbook(data, recipe),
     }
     for label, product in baselines.sparse_products(

@@ -43,7 +43,7 @@ SHORT_HOPS = [
     f'{work}, {name}'
     for work, name in product(('Epoch', 'DAGNNProp', 'Training rows'), PLANETOID)
 ]
-OWN_LOOPS = {'ours, own loop': 'Own loop', 'ours, bare swap': 'Bare swap'}
+OWN_LOOPS = {'ours, own loop': 'Own loop', 'ours, layer alone': 'Layer alone'}
 
 
 def main(arguments: list[str]) -> None:
