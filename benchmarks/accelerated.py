@@ -22,7 +22,13 @@ from pyg_dagnn import accelerate
 from pyg_dagnn.data import load_dataset
 
 DATA = ('Cora', 'PubMed', 'Photo')
-HEADS = [('Photo', 4, 32), ('Computers', 4, 32), ('PubMed', 8, 8), ('Computers', 4, 64)]
+HEADS = [
+    ('Photo', 4, 32),
+    ('Computers', 4, 32),
+    ('PubMed', 8, 8),
+    ('Computers', 4, 64),
+    ('large', 4, 32),
+]
 WITHOUT_ADJ_T = (pyg_models.UsersGCN, nn.ChebConv, nn.EdgeConv)
 SHORT = 0.03  # seconds
 CLOSE = {'rtol': 1e-3, 'atol': 1e-3}
