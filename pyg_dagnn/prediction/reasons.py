@@ -17,10 +17,9 @@ from pyg_dagnn.prediction.features import to_matrix, to_tensor
 from pyg_dagnn.prediction.problem import Problem
 from pyg_dagnn.training.classifier import Classifier
 
-DONORS = (
-    8  # rows, spread over a column's range, whose cells stand in for the node's own
-)
+DONORS = 8  # rows from across a column's range, whose cells stand in for the node's
 MAX_NEIGHBOURS = 200  # each costs a pass over the graph
+MIN_EFFECT = 1e-4  # on a probability; below it, the order is mostly rounding
 Predict = Callable[..., float]
 
 
@@ -50,6 +49,11 @@ def of_node(classifier: Classifier, problem: Problem, id: object) -> pd.DataFram
     ]
     frame = pd.DataFrame(rows, columns=['kind', 'name', 'value', 'effect'])
     frame['effect'] = whole - frame['effect']
+    if guess is not None and frame['effect'].abs().max() < MIN_EFFECT:
+        problem.warnings.append(
+            'no one column or neighbour moves this prediction, so their order says '
+            'little: several causes may each suffice'
+        )
     frame = frame.sort_values('effect', key=abs, ascending=False, kind='stable')
     frame.attrs['prediction'] = whole if guess is None else schema.class_names[guess]
     return frame.reset_index(drop=True)

@@ -273,3 +273,12 @@ def test_a_flag_that_auto_lacks_gets_the_true_cause(run, tables):
     assert (
         result.startswith('exit 2') and 'no features' in result and '--epochs' in result
     )
+
+
+def test_reasons_that_move_nothing_come_with_a_warning(tables, monkeypatch):
+    predictor = NodePredictor('kind', model='mlp', epochs=1).fit(*tables)
+    sure = torch.eye(len(predictor._fitted().schema.class_names))[[0] * len(tables[0])]
+    monkeypatch.setattr(Classifier, 'outputs', lambda *_: sure)
+    with pytest.warns(UserWarning, match='no one column or neighbour moves'):
+        found = predictor.explain(*tables, node=tables[0].id[0])
+    assert (found.effect == 0).all()
