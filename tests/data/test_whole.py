@@ -268,14 +268,18 @@ def test_row_numbers_that_were_saved_twice(read):
     assert [*edges_of(data)] == [('11', '22'), ('22', '33')]
 
 
-def test_a_huge_cell_is_read_or_refused(read):
-    nodes = 'id,note,x / a,{},1 / b,{},2'
-    assert read('a,b', nodes.format('w' * 150_000, 'y'), ignore='note').x.tolist() == [
-        [1],
-        [2],
-    ]
-    with pytest.raises(ValueError, match='line 2: cannot divide it into cells'):
-        read('a,b', nodes.format('w' * 150_000, ' "y"'), ignore='note')
+@pytest.mark.parametrize('other', ['y', ' "y"'])
+def test_a_huge_cell_is_read(read, other):
+    nodes = f'id,note,x / a,{"w" * 150_000},1 / b,{other},2'
+    assert read('a,b', nodes, ignore='note').x.tolist() == [[1], [2]]
+
+
+def test_ragged_and_padded_rows_with_any_separator(read):
+    text = 'from¦to¦note / a¦ "b¦ ""c"""  / "b¦ ""c"""¦d¦x¦¦ / d¦a'
+    want = {('a', 'b¦ "c"'): 1, ('d', 'b¦ "c"'): 1, ('a', 'd'): 1}
+    assert edges_of(read(text, sep='¦')) == want
+    with pytest.raises(ValueError, match='line 3: its quotation marks'):
+        read('from to / a b / b "c / c d')
 
 
 def test_hints_for_drawing_are_no_features(read):

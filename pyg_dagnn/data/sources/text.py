@@ -1,34 +1,29 @@
 """Delimited text, as people save it, on its way to a table."""
 
-import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from tqdm import tqdm
 
 from pyg_dagnn.data.cells import where
 from pyg_dagnn.data.messages import option
 from pyg_dagnn.data.reading import Reading
+from pyg_dagnn.data.sources.parsing import MAX_LINE, BadLine, parse, split
 from pyg_dagnn.data.sources.rows import (
     MAX_COLUMNS,
     MAX_TITLE_ROWS,
     SAMPLE_ROWS,
     Row,
     Rows,
-    trimmed,
     usual_width,
 )
 from pyg_dagnn.data.table import Table
 
-MAX_LINE = 4 << 20  # bytes
 BLOCK = 16 << 20  # bytes parsed at once
 SEPARATORS = ('\t', ';', ',', ' ')  # a comma or a space may be part of a cell
 _DIGITS = re.compile(r'[\t;, ]-?\d+([.,]\d+)?[\t;,]')  # a number among other cells
@@ -75,7 +70,7 @@ class Text(Rows):
         self.texts = self.lines[:SAMPLE_ROWS].to_pylist()
         self.sep = reading.sep or max(SEPARATORS, key=lambda sep: _fit(self.texts, sep))
         super().__init__(
-            name, numbers[used], [_sampled(t, self.sep) for t in self.texts]
+            name, numbers[used], split(self.texts, self.sep)
         )
 
     def table(self, start: int, header: Row | None) -> Table:
@@ -105,7 +100,7 @@ class Text(Rows):
         return quoted and longer and all(text[0] == '"' for text in self.texts[n:])
 
     def remark_above(self, n: int) -> Row:
-        return _sampled(self.comments.get(self.numbers[n] - 1, ''), self.sep)
+        return split([self.comments.get(self.numbers[n] - 1, '')], self.sep)[0]
 
     def _is_comment(self, line: str) -> bool:
         return line.lstrip(' ').startswith(tuple(self.reading.comment_marks))
@@ -152,45 +147,17 @@ class Text(Rows):
         return pa.concat_tables(parts).to_pandas(types_mapper=pd.ArrowDtype)
 
     def _parse(self, start: int, count: int, width: int) -> pa.Table:
-        """pyarrow takes neither padding nor ragged rows, so those are tidied first."""
-        lines = self.lines[start : start + count]
-        offsets = np.frombuffer(lines.buffers()[1], np.int64)[lines.offset :]
-        block = lines.buffers()[2][offsets[0] : offsets[len(lines)]].to_pybytes()
-        if self.sep.isascii() and not _is_padded(block, self.sep):
-            with suppress(pa.ArrowInvalid):
-                table = _read_csv(block, self.sep, width)
-                if len(table) == len(lines):
-                    return table
-        tidy = io.StringIO()
-        writer = csv.writer(tidy, quoting=csv.QUOTE_ALL, lineterminator='\n')
-        for number, line in zip(self.numbers[start:], lines.to_pylist()):
-            writer.writerow(self._row(line, number, width))
-        return _read_csv(tidy.getvalue().encode(), ',', width)
-
-    def _row(self, line: str, number: int, width: int) -> Row:
         try:
-            row = _split(line, self.sep)
-        except csv.Error as error:
-            self.fail(f'cannot divide it into cells: {error}.', number)
-        if len(row) > width:
+            return parse(self.lines[start : start + count], self.sep, width)
+        except BadLine as bad:
+            problem = 'its quotation marks do not enclose whole cells'
+            if bad.cells:
+                problem = f'{bad.cells} cells, but the table has {width} columns'
             self.fail(
-                f'{len(row)} cells, but the table has {width} columns. Quote cells '
-                f'that hold the separator, or name it with {option("sep")}.',
-                number,
+                f'{problem}. Quote cells that hold the separator, or name it with '
+                f'{option("sep")}.',
+                self.numbers[start + bad.row],
             )
-        return row + [''] * (width - len(row))
-
-
-def _read_csv(block: bytes, sep: str, width: int) -> pa.Table:
-    names = [str(n) for n in range(width)]
-    return pyarrow.csv.read_csv(
-        pa.py_buffer(block),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE),
-        pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=b'"' in block),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.large_string())
-        ),
-    )
 
 
 def _lines_at(starts: np.ndarray, content: bytes) -> pa.Array:
@@ -198,32 +165,11 @@ def _lines_at(starts: np.ndarray, content: bytes) -> pa.Array:
     return pa.LargeStringArray.from_buffers(len(starts) - 1, *buffers)
 
 
-def _is_padded(block: bytes, sep: str) -> bool:
-    pads = (b'\n ', b'  ', b'\t') if sep == ' ' else (b' "',)
-    # A search for one byte is many times as fast, and mostly settles it.
-    return block[:1] == b' ' or any(pad[-1:] in block and pad in block for pad in pads)
-
-
-def _split(text: str, sep: str) -> Row:
-    """Trimmed cells, less the empty ones at the end."""
-    if sep == ' ':
-        text = text.replace('\t', ' ').strip()
-    return trimmed(next(csv.reader([text], delimiter=sep, skipinitialspace=True)))
-
-
-def _sampled(text: str, sep: str) -> Row:
-    """`_split`, for a look at a line that the separator may not fit."""
-    try:
-        return _split(text, sep)
-    except csv.Error:  # a huge cell, or a line break outside quotes
-        return trimmed(text.split(sep)) if text.count('\n') < 2 else [text]
-
-
-def _fit(texts: Sequence[str], sep: str) -> float:
+def _fit(texts: list[str], sep: str) -> float:
     """The share of rows that a separator divides alike, leaving out likely titles."""
     if not texts:
         return 0.0
-    rows = [_sampled(text, sep) for text in texts]
+    rows = split(texts, sep)
     top = min(len(texts) // 2, MAX_TITLE_ROWS)
     usual = usual_width(rows[top:])
     ((marks, _),) = Counter(text.count(sep) for text in texts[top:]).most_common(1)
@@ -238,13 +184,13 @@ def _fit(texts: Sequence[str], sep: str) -> float:
     return sum(fits) / len(fits)
 
 
-def _doubt(texts: Sequence[str], sep: str) -> str:
+def _doubt(texts: list[str], sep: str) -> str:
     """Name another separator that divides the rows as well, decimals aside."""
     for other in ',;'.replace(sep, '') if sep != ' ' else '':
         if _fit(texts, other) >= _fit(texts, sep) and any(
             other in cell and not _DECIMAL_COMMA.fullmatch(cell)
-            for text in texts
-            for cell in _sampled(text, sep)
+            for row in split(texts, sep)
+            for cell in row
         ):
             return f' Cells were split at {sep!r}; for {other!r}, pass {option("sep")}.'
     return ''
