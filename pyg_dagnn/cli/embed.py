@@ -89,13 +89,15 @@ def run(args: Namespace) -> None:
     data, _ = read_structure(args.edges, None, replace(reading, id=None))
     labels = None
     inputs.describe(args, data)
+    inputs.warn(data.warnings)
     check_format(args.out, data.node_ids)
     if args.labels:
         own = Reading(args.id, comments=args.comments, encoding=args.encoding)
-        labels, classes, notes = label_matrix(
+        labels, classes, notes, warnings = label_matrix(
             args.labels, data.node_ids, own, args.label, args.unlabelled
         )
         inputs.say(args, f'Read {len(classes)} classes', *(f'  {n}' for n in notes))
+        inputs.warn(warnings)
     vectors = embedding.fit(data).vectors
     write_vectors(args.out, data.node_ids, vectors.numpy())
     inputs.say(

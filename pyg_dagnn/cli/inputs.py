@@ -4,7 +4,6 @@ import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -12,12 +11,11 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data.datasets import DATASETS, canonical_name
 from pyg_dagnn.data.messages import UsageError, brief
-from pyg_dagnn.data.reading import MERGES, UNKNOWN_NODES, Reading
+from pyg_dagnn.data.reading import MERGES, OPTIONS, UNKNOWN_NODES, Reading
 from pyg_dagnn.prediction import problem, target
 from pyg_dagnn.training.schema import Schema
 
-_READING = [field.name for field in fields(Reading)]
-_OF_TABLES = (*_READING, 'label', 'ignore', 'unlabelled', 'split_column', 'task')
+_OF_TABLES = (*OPTIONS, 'label', 'ignore', 'unlabelled', 'split_column', 'task')
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -95,7 +93,7 @@ def add_labelled_graph(parser: ArgumentParser) -> None:
 
 
 def reading(args: Namespace) -> Reading:
-    return Reading(**{name: getattr(args, name, None) for name in _READING})
+    return Reading(**{name: getattr(args, name, None) for name in OPTIONS})
 
 
 def describe(args: Namespace, data: Data, schema: Schema | None = None) -> None:
@@ -119,9 +117,9 @@ def describe(args: Namespace, data: Data, schema: Schema | None = None) -> None:
     say(args, f'Read {", ".join(parts)}', *(f'  {n}' for n in (taken, *data.notes)))
 
 
-def warn(found: problem.Problem) -> None:
+def warn(warnings: Iterable[str]) -> None:
     if os.environ.get('RANK', '0') == '0':
-        for text in found.warnings:
+        for text in warnings:
             print(f'Warning: {text}.', file=sys.stderr, flush=True)
 
 
@@ -141,7 +139,7 @@ def labelled_graph(args: Namespace) -> problem.Problem:
         reading(args),
     )
     describe(args, found.data, found.schema)
-    warn(found)
+    warn(found.warnings)
     return found
 
 

@@ -29,7 +29,6 @@ def shards_of(args: Namespace, parts: int) -> Iterator[Shard]:
     about = {
         'dataset': graph.name,
         'split': graph.split_kind,
-        'test_nodes': int(data.test_mask.sum()),
         'schema': graph.schema.to_dict(),
     }
     return partition(data, parts, about)

@@ -44,7 +44,7 @@ def run(args: Namespace) -> None:
     found = None
     if args.explain is not None:
         found = reasons.of_node(classifier, problem, args.explain)
-    inputs.warn(problem)
+    inputs.warn(problem.warnings)
 
     if args.out is not None:
         _write(args, classifier, problem)

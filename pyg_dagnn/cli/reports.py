@@ -21,7 +21,6 @@ from pyg_dagnn.training.presets import PUBLISHED
 
 Scores = dict[str, Any]
 SHOWN = {
-    'test_accuracy': 'accuracy',
     'macro_f1': 'macro-F1',
     'roc_auc': 'ROC AUC',
     'average_precision': 'average precision',
@@ -37,8 +36,10 @@ def print_training(
     report: Scores,
     runs: list[Scores],
     mlp: list[Scores],
-    held_out: str,
+    held_out: int,
 ) -> None:
+    part = report['scored_on'] = runs[0]['scored_on']
+    shown = {f'{_short_name(part)}_accuracy': 'accuracy'} | SHOWN
     paper = PUBLISHED.get((args.model, report['dataset'], report['split']))
     means = _means(runs)
     if args.json:
@@ -68,15 +69,15 @@ def print_training(
     count = f'{len(runs)} run{"s" * (len(runs) > 1)}'
     if len(runs) == 1:
         count += ', with 95% intervals'
-    print(f'On {name}, {report["split"]} split, {held_out} nodes, {count}:')
+    print(f'On {name}, {report["split"]} split, {held_out:,} {part} nodes, {count}:')
     if own and 'majority_accuracy' in means:
         print(f'  {"Majority class":15} accuracy {_spread(runs, "majority_accuracy")}')
     if 'median_mae' in means:
         print(f'  {"The median":15} MAE {_spread(runs, "median_mae")}')
     for label, rows in ('MLP, no graph', mlp), (args.model.upper(), runs):
         parts = [
-            f'{SHOWN[key]} {_spread(rows, key)}'
-            for key in SHOWN
+            f'{shown[key]} {_spread(rows, key)}'
+            for key in shown
             if rows and all(key in run for run in rows)
         ]
         if paper:
@@ -102,6 +103,7 @@ def _means(runs: list[Scores]) -> Scores:
     means: Scores = {
         name: fmean(run[name] for run in runs)
         for name in (
+            'test_accuracy',
             *SHOWN,
             'val_accuracy',
             'val_score',
@@ -112,8 +114,13 @@ def _means(runs: list[Scores]) -> Scores:
     }
     if 'recall' in runs[0]:
         means['recall'] = pd.DataFrame([run['recall'] for run in runs]).mean().to_dict()
-    main = 'r2' if 'r2' in means else 'test_accuracy'
-    return means | {'test_std': pstdev(run[main] for run in runs)}
+    part = _short_name(runs[0]['scored_on'])
+    main = 'r2' if 'r2' in means else f'{part}_accuracy'
+    return means | {f'{part}_std': pstdev(run[main] for run in runs)}
+
+
+def _short_name(part: str) -> str:
+    return 'test' if part == 'test' else 'val'
 
 
 def _spread(runs: list[Scores], name: str) -> str:

@@ -98,22 +98,15 @@ def run(args: Namespace) -> None:
     if args.plot:
         reports.plot_run(args.plot, best.classifier.model, best.result, data, ranking)
 
-    part = 'test' if data.test_mask.any() else 'validation'
-    held = data.test_mask if part == 'test' else data.val_mask
-    report: reports.Scores = {
-        'dataset': problem.name,
-        'split': problem.split_kind,
-        'scored_on': part,
-    }
+    held = data.test_mask if data.test_mask.any() else data.val_mask
+    report: reports.Scores = {'dataset': problem.name, 'split': problem.split_kind}
     report['settings'] = best.classifier.recipe.describe()
     if best.league:
         report['league'] = best.league
     if ranking is not None:
         report['importance'] = ranking.to_dict()
     rival = _without_the_graph(args, problem)
-    reports.print_training(
-        args, report, predictor.each_run, rival, f'{int(held.sum()):,} {part}'
-    )
+    reports.print_training(args, report, predictor.each_run, rival, int(held.sum()))
 
 
 def _check_outputs(args: Namespace) -> None:

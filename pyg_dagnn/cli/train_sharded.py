@@ -136,5 +136,5 @@ def _train(args: Namespace, shard: Shard, device: torch.device) -> None:
         report | {'settings': recipe.describe()},
         [found],
         [],
-        f'{about["test_nodes"]:,} test',
+        int(labelled.test_mask.sum() or labelled.val_mask.sum()),
     )

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from pyg_dagnn.data.output import unescape
 
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
+MISSING = ('NA', 'N/A', '#N/A', '<NA>', 'nan', 'NaN', 'NULL', 'null', 'None')
 OTHER_MARK = {'.': ',', ',': '.'}
 _SPACES = " '\xa0\u202f\u2019"  # which group thousands too
 _SCIENTIFIC = re.compile(r'^-?\d\.\d+e\+\d\d$')
+_ROUNDED = re.compile(r'-?\d\.\d+[eE]\+\d\d')
 _NUMBER = re.compile(r'[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?', re.IGNORECASE)
 
 
@@ -54,6 +56,17 @@ def without_zeros(texts: Texts) -> Texts:
 
 def _written_out(text: str) -> str:
     return f'{Decimal(text):f}' if _SCIENTIFIC.match(text) else text
+
+
+def rounded(ids: Texts) -> list[str]:
+    """Ids such as `1.23457E+18`, which a float has robbed of their last digits."""
+    suspects = ids.filter(pc.match_substring(ids, '+')).to_pylist()
+    numbers = {id: Decimal(id) for id in suspects if _ROUNDED.fullmatch(id)}
+    return [
+        id
+        for id, number in numbers.items()
+        if abs(number) >= 2**53 or int(number.as_tuple().exponent) > 0
+    ]
 
 
 def without_unit(texts: Texts, unit: str) -> Texts:

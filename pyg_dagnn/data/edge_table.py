@@ -1,41 +1,82 @@
 """A table of edges: which columns are its ends and its weight."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyg_dagnn.data.cells import Texts, find, is_number
+from pyg_dagnn.data.adjacency import as_matrix
+from pyg_dagnn.data.cells import Texts, is_number
+from pyg_dagnn.data.ends import find_ends, is_edge_id
 from pyg_dagnn.data.messages import option
 from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.sources import headers
 from pyg_dagnn.data.sources.graphs import Graph
-from pyg_dagnn.data.sources.matrices import from_matrix
 from pyg_dagnn.data.sources.rows import Rows
-from pyg_dagnn.data.table import Table, role
+from pyg_dagnn.data.table import Table
 
-WEIGHTS = 'weight weights w value count score strength similarity'.split()
 EARLIEST_TIME = 1e7  # 20240131, or seconds since 1970
+_ID_SPACE = re.compile(r':(?:START|END)_ID\((.+)\)$')  # Neo4j's
 
 
-def from_rows(rows: Rows, reading: Reading, ids: Texts | None, first: int) -> Graph:
+def from_rows(
+    rows: Rows,
+    reading: Reading,
+    ids: Texts | None,
+    first: int,
+    taken: Mapping[str, str],
+) -> Graph:
     """An edge list, one of KONECT's, or a dense matrix."""
     keys = [reading.source, reading.target, reading.weight]
-    table = headers.edge_table(rows, reading.edges_header, keys, ids)
-    table.decimal = reading.decimal
-    kind = rows.comments.get(1, '').split()[:1]  # KONECT's word for its graph
-    is_konect = kind in (['sym'], ['asym'], ['bip'])
-    if not any(keys) and not is_konect and (graph := _as_matrix(table, first)):
-        return graph
+    header = reading.edges_header
+    if header is None and reading.trained is not None:
+        header = headers.as_trained(rows, reading.trained.edges_header, taken.values())
+    table = headers.edge_table(rows, header, keys, ids)
     if ids is None and rows.comments and reading.comments is None:
         _refuse_ids_like_comments(table)
+    kind = rows.comments.get(1, '').split()[:1]  # KONECT's word for its graph
     if kind == ['bip']:
-        for column, side in enumerate('rc'):
-            names = pc.utf8_replace_slice(table.text(column), 0, 0, side)
-            table.frame.isetitem(column, pd.array(names, pd.ArrowDtype(names.type)))
-    return Graph(table, directed=True if kind == ['asym'] else None)
+        _keep_apart(table, {0: 'r', 1: 'c'})
+    if kind in (['sym'], ['asym'], ['bip']):
+        return Graph(table, directed=True if kind == ['asym'] else None)
+    return from_table(table, reading, first)
+
+
+def from_table(table: Table, reading: Reading, first: int) -> Graph:
+    """An edge list or a dense matrix."""
+    reading.apply_to(table)
+    is_open = reading.source is None and reading.weight is None
+    return (is_open and as_matrix(table, first)) or Graph(table)
+
+
+def obey_format(graph: Graph, ends: list[int], reading: Reading) -> Graph:
+    """Take Neo4j's word for the kinds of node, and Gephi's for the direction."""
+    table = graph.edges
+    spaces = [_ID_SPACE.findall(table.names[column]) for column in ends]
+    two_sides = all(spaces) and spaces[0] != spaces[1]
+    if two_sides and pc.any(pc.is_in(*map(table.text, ends))).as_py():
+        _keep_apart(table, {c: f'{name}:' for c, (name,) in zip(ends, spaces)})
+        table.notes.append('ids recur on both sides, so each got its side in front')
+
+    column = table.named(['type'])
+    if column is None or graph.directed is not None or reading.directed is False:
+        return graph
+    kinds = pc.utf8_lower(table.text(column))
+    found = {*pc.unique(kinds).to_pylist()}
+    if 'directed' not in found or found - {'directed', 'undirected', 'mutual'}:
+        return graph
+    source, target = map(table.text, ends)
+    both_ways = pc.and_(pc.not_equal(kinds, 'directed'), pc.not_equal(source, target))
+    order = [*range(table.width)]
+    order[ends[0]], order[ends[1]] = ends[1], ends[0]
+    back = table.frame.iloc[np.asarray(both_ways), order]
+    if len(back):
+        table.frame = pd.concat(
+            [table.frame, back.set_axis(table.frame.columns, axis=1)]
+        )
+    return graph._replace(directed=True)
 
 
 def empty(name: str, reading: Reading) -> Table:
@@ -62,7 +103,7 @@ def choose_columns(
     unweighted = reading.weight == 'none'
     if reading.weight is None:
         unweighted = bool(taken) and 'weight' not in taken
-        weight = before.get('weight', table.named(WEIGHTS))
+        weight = before.get('weight', table.named(headers.WEIGHTS))
     else:
         weight = None if unweighted else table.column(reading.weight, 'weight')
     skip = table.row_names if table.width >= table.row_names + 2 else 0
@@ -77,7 +118,7 @@ def choose_columns(
         ends = [before['source'], before['target']]
     else:
         spare = [column for column in columns if column != weight or len(columns) == 2]
-        ends = _named_ends(table) or _unnamed_ends(table, spare, ids, weight is None)
+        ends = find_ends(table, spare, ids, weight is None)
     if ends[0] == ends[1] or (reading.weight is not None and weight in ends):
         table.fail('the source, the target and the weight must be different columns.')
     if unweighted:
@@ -88,13 +129,9 @@ def choose_columns(
     return ends, _unnamed_weight(table, others, max(ends), columns[0])
 
 
-def _named_ends(table: Table) -> list[int] | None:
-    source, target = table.named(headers.SOURCES), table.named(headers.TARGETS)
-    if source is None or target is None:
-        return None
-    if role(table.names[source]) in ('head', 'u'):  # either may come first
-        return sorted([source, target])
-    return [source, target]
+def _keep_apart(table: Table, sides: Mapping[int, str]) -> None:
+    for column, side in sides.items():
+        table.set_text(column, pc.utf8_replace_slice(table.text(column), 0, 0, side))
 
 
 def _unnamed_weight(
@@ -108,7 +145,7 @@ def _unnamed_weight(
         is_time = numeric and np.mean(table.floats(column) >= EARLIEST_TIME) >= 0.5
         if nameless and others == [last_end + 1] and not is_time:
             return column
-        if numeric and role(table.names[column]) not in ('id', 'key', 'edgeid'):
+        if numeric and not is_edge_id(table, column):
             advice = (
                 f'{option("weight")} with its column, or {option("weight", "none")}'
             )
@@ -122,73 +159,3 @@ def _refuse_ids_like_comments(table: Table) -> None:
         for row in np.flatnonzero(table.frame.iloc[:, column].str.match('[#%]'))[:1]:
             problem = f'{table.cell(row, column)!r} looks like a comment.'
             table.fail(f'{problem} {comment_hint()}', row, column)
-
-
-def _as_matrix(table: Table, first: int) -> Graph | None:
-    """A square table of numbers, perhaps with the nodes' names around it."""
-    size = len(table.frame)
-    skip = table.width - size
-    if size < 3 or skip not in (0, 1):
-        return None
-    ids = table.text(0).to_pylist() if skip else table.header
-    framed = skip == 1 and ids == table.names[1:]
-    if not framed and (
-        table.named(headers.SOURCES) is not None or skip > table.row_names
-    ):
-        return None
-    columns = range(skip, table.width)
-    if not all(is_number(table.cell(0, column)) for column in columns):
-        return None
-
-    # Three or four edges with as many columns are square too.
-    A = np.stack([table.floats(column) for column in columns], 1)
-    hollow = not A.diagonal().any()
-    is_binary = bool(np.isin(A, (0, 1)).all())
-    sure = size > 4 or np.array_equal(A, A.T)
-    sure = sure or (hollow and (size == 4 or framed or is_binary))
-    if not sure and (table.counts_rows if framed else hollow):
-        table.fail(
-            f'this may be a matrix, or {size} edges. For edges, pass '
-            f'{option("source")} and {option("target")}. A matrix needs the names of '
-            'its rows and columns.'
-        )
-    if not (sure or framed):
-        return None
-    A = np.stack([table.numbers(column) for column in columns], 1)
-    graph = from_matrix(table.name, A, ids or first)
-    graph.edges.notes += [*table.notes, f'took the edges as a {size} by {size} matrix']
-    return graph
-
-
-def _unnamed_ends(
-    table: Table, columns: list[int], ids: Texts | None, weight_open: bool
-) -> list[int]:
-    """The first two columns, unless another could as well be an end."""
-    if len(columns) < 2:
-        table.fail('an edge list needs two columns, for the source and the target.')
-    if len(columns) == 2:
-        return columns
-    samples = {column: {*table.sample(column)} for column in columns[:10]}
-    if ids is not None:
-        known = [
-            column
-            for column, sample in samples.items()
-            if (find(pa.array(sample, ids.type), ids) >= 0).all()
-        ]
-        if len(known) == 2 and (
-            known == columns[:2] or not all(map(is_number, samples[known[1]]))
-        ):
-            return known
-    a, b, c = (samples[column] for column in columns[:3])
-    if columns[0] == 0 and table.counts_rows and len(a) > 2:
-        # A path or a tree counts up as well, but its targets are among its sources.
-        is_tree = len(a) < 20 and len(b - a) <= 1 and len(b & c) < 2
-        sure = is_tree or any(is_number(x) and not x.isdecimal() for x in c)
-    elif len(columns) == 3 and weight_open and any(map(is_number, c)):
-        sure = all(map(is_number, a)) == all(map(is_number, b)) or not table.counts_rows
-    else:
-        sure = pc.any(pc.is_in(*map(table.text, columns[:2]))).as_py()
-    if not sure:
-        advice = f'Name them with {option("source")} and {option("target")}.'
-        table.fail(f'cannot tell which columns are the ends of the edges. {advice}')
-    return columns[:2]

@@ -10,12 +10,12 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.data import node_table
 from pyg_dagnn.data.cells import find
-from pyg_dagnn.data.messages import brief, option
-from pyg_dagnn.data.node_table import Columns
+from pyg_dagnn.data.messages import brief, option, warn_of
+from pyg_dagnn.data.node_table import Layout
 from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.sources import Source
 from pyg_dagnn.data.sources.headers import ID_NAMES, LABEL_NAMES
-from pyg_dagnn.data.structure import Nodes, open_nodes, read_structure
+from pyg_dagnn.data.structure import Nodes, layout_of, open_nodes, read_structure
 from pyg_dagnn.data.table import Key, Table
 
 
@@ -27,8 +27,8 @@ def read_graph(
     split: Key | None = None,
     ignore: Sequence[Key] = (),
     unlabelled: Sequence[str] | None = None,
-    like: Columns | None = None,
-    dtype: torch.dtype = torch.float32,
+    like: Layout | None = None,
+    dtype: torch.dtype | None = None,
     id: Key | None = None,
     source: Key | None = None,
     target: Key | None = None,
@@ -55,12 +55,13 @@ def read_graph(
         split: A column that holds `train`, `val`, `test` or nothing.
         ignore: Columns that are no features.
         unlabelled: Labels that mean none, as a blank does, in place of `NA` and such.
-        like: A saved model's `columns`: read just its features, in its order.
-        dtype: The type of `x`.
+        like: A saved model's `columns`: read as in its training, and just its features.
+        dtype: The type of `x`. By default float32, unless that would flatten a column.
         id, source, target: The columns of ids and of the edges' ends, if unclear.
         weight: The edges' column of weights, or `'none'`.
         directed: Do not add each edge's reverse. By default, as the format says.
         merge: `'sum'`, `'mean'` or `'max'`, for an edge with several weights.
+            Without weights, `'sum'` counts the rows of each edge.
         unknown_nodes: `'drop'` the edges to nodes that the table lacks, or `'add'`
             those nodes, with zeros as their features.
         edges_header, nodes_header: Whether the file has a header, if unclear.
@@ -80,6 +81,7 @@ def read_graph(
         edges_header, nodes_header, sep, decimal, comments, encoding,
     )  # fmt: skip
     data, found = read_structure(edges, nodes, reading, keys, like)
+    warn_of(data.pop('warnings'))
     if found is None or nodes is None and found.table.width == 1:
         if like or unlabelled or any(key is not None for key in keys):
             raise ValueError(f'The nodes have no columns. Pass {option("nodes")}.')
@@ -101,22 +103,37 @@ def read_graph(
         table.fail('no feature columns. `pyg-dagnn embed` makes features from edges.')
     if columns.features:
         data.x = _features(found, columns.features, dtype)
-    data.columns, data.feature_names = columns, columns.feature_names
+    data.columns = layout_of(data, columns, reading)
+    data.feature_names = columns.feature_names
     if columns.answers:
         _add_answers(data, table, columns.answers, unlabelled)
     return data
 
 
-def _features(nodes: Nodes, columns: list[int], dtype: torch.dtype) -> torch.Tensor:
+def _features(
+    nodes: Nodes, columns: list[int], dtype: torch.dtype | None
+) -> torch.Tensor:
     table, listed = nodes.table, ~nodes.added
     if nodes.added.any():
         table = replace(table, frame=table.frame[listed])
-    x = torch.zeros(len(listed), len(columns), dtype=dtype)
+    x = torch.zeros(len(listed), len(columns), dtype=dtype or torch.float32)
     rows = torch.from_numpy(listed) if nodes.added.any() else slice(None)
     advice = f' Features must be numbers; leave a column out with {option("ignore")}.'
     for n, column in enumerate(columns):
-        x[rows, n] = torch.tensor(table.numbers(column, advice), dtype=dtype)
+        values = table.numbers(column, advice)
+        if dtype is None and _is_flattened(values):
+            problem = 'float32 cannot tell its values apart.'
+            table.fail(f'{problem} Pass dtype=torch.float64.', None, column)
+        x[rows, n] = torch.tensor(values, dtype=x.dtype)
     return x
+
+
+def _is_flattened(values: np.ndarray) -> bool:
+    """Whether float32 closes many of the gaps between them, as between time stamps."""
+    distinct = np.unique(values)
+    is_gap = np.diff(distinct) > 1e-13 * np.abs(distinct[1:])  # and no rounding error
+    is_closed = np.diff(distinct.astype(np.float32)) == 0
+    return bool(is_gap.any() and is_closed[is_gap].mean() >= 0.25)
 
 
 def _add_answers(
@@ -153,7 +170,11 @@ def read_labels(
     reading = Reading(
         id, sep=sep, decimal=decimal, comments=comments, encoding=encoding
     )
-    return label_matrix(path, node_ids, reading, label, unlabelled)[:2]
+    matrix, classes, _, warnings = label_matrix(
+        path, node_ids, reading, label, unlabelled
+    )
+    warn_of(warnings)
+    return matrix, classes
 
 
 def label_matrix(
@@ -162,8 +183,8 @@ def label_matrix(
     reading: Reading,
     label: Key | None,
     unlabelled: Sequence[str] | None,
-) -> tuple[torch.Tensor, list[str], list[str]]:
-    """`read_labels`, and notes on what it took."""
+) -> tuple[torch.Tensor, list[str], list[str], list[str]]:
+    """`read_labels`, notes on what it took, and warnings."""
     id, ids = reading.id, pa.array(node_ids, pa.large_string())
     table = open_nodes(path, reading, [id, label, *LABEL_NAMES], ids)
     skip = table.row_names if table.width >= table.row_names + 2 else 0
@@ -187,4 +208,4 @@ def label_matrix(
     matrix = torch.zeros(len(ids), len(classes), dtype=torch.bool)
     matrix[found[y >= 0], y[y >= 0]] = True
     taken = f'id: {table.names[node] or "the row names"}; label: {table.names[answer]}'
-    return matrix, classes, [taken, *notes, *more]
+    return matrix, classes, [taken, *notes, *more], table.warnings

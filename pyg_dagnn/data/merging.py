@@ -32,8 +32,11 @@ def merge_rows(
     keys += target
     if column is None:
         keys.sort()
-        keys = keys[_starts(keys)]
+        first = _starts(keys)
+        keys = keys[first]
         weight = np.ones(len(keys), bool)
+        if merge == 'sum':
+            weight = np.diff(np.flatnonzero(first), append=len(first)).astype('f4')
     else:
         keys, weight = _merge_weights(table, keys, column, both_ways, merge)
 
@@ -52,7 +55,7 @@ def merge_rows(
         A = A.maximum(A.T)
     A = A.tocoo(copy=False)
     index = np.stack([A.row, A.col], dtype=np.int64)
-    return Merged(index, None if column is None else A.data, notes)
+    return Merged(index, None if A.dtype == bool else A.data, notes)
 
 
 def _merge_weights(

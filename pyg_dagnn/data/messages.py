@@ -1,10 +1,13 @@
 """Wording that errors and notes share."""
 
 import shlex
+import warnings
 from collections.abc import Sequence
 from contextvars import ContextVar
 
 AS_FLAGS = ContextVar('AS_FLAGS', default=False)  # set by the command
+ALONE = 'nodes without edges'
+ALIKE = 'kept apart ids that look alike'
 
 
 class UsageError(ValueError):
@@ -30,3 +33,15 @@ def short(text: str) -> str:
 def brief(names: Sequence[str], most: int = 8) -> str:
     more = f' and {len(names) - most:,} more' if len(names) > most else ''
     return ', '.join(map(short, names[:most])) + more
+
+
+def without_ids(note: str) -> str:
+    """Two kinds of note name nodes, which a model's file must not."""
+    kind = note.partition(': ')[0]
+    return kind if kind in (ALONE, ALIKE) else note
+
+
+def warn_of(texts: Sequence[str]) -> None:
+    """From a public function, so that the warning points at its caller."""
+    for text in texts:
+        warnings.warn(f'{text}.', stacklevel=3)

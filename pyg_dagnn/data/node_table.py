@@ -10,16 +10,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyg_dagnn.data.cells import Texts, find, look_alikes, where
+from pyg_dagnn.data.cells import MISSING, Texts, find, look_alikes, where
 from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.sources.headers import ID_NAMES, LABEL_NAMES
 from pyg_dagnn.data.table import Key, Table
 
-UNLABELLED = ('NA', 'N/A', '#N/A', '<NA>', 'nan', 'NaN', 'NULL', 'null', 'None')
-_PERHAPS_UNLABELLED = {'-1', '-1.0', '?', 'unknown', *map(str.casefold, UNLABELLED)}
+_PERHAPS_UNLABELLED = {'-1', '-1.0', '?', 'unknown', *map(str.casefold, MISSING)}
 SPLITS = {'': 0, 'train': 1, 'training': 1, 'test': 3, 'testing': 3}
 SPLITS |= dict.fromkeys(('val', 'valid', 'validation', 'dev'), 2)
-SPLITS |= dict.fromkeys(map(str.casefold, UNLABELLED), 0)
+SPLITS |= dict.fromkeys(map(str.casefold, MISSING), 0)
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,14 @@ class Columns:
     @property
     def feature_names(self) -> list[str]:
         return [self.names[column] for column in self.features]
+
+
+@dataclass(frozen=True)
+class Layout(Columns):
+    """With all else that it takes to read other tables as these were read."""
+
+    reading: dict[str, Key | bool]  # the options
+    taken: dict[str, str]  # the edges' columns, by role
 
 
 def given_id(table: Table, id: Key | None, trained: Columns | None) -> int | None:
@@ -127,6 +134,7 @@ def holds(table: Table, column: int, nodes: Texts) -> bool:
 
 def read_ids(table: Table, column: int) -> Texts:
     ids = table.text(column)
+    table.check_digits(column, ids)
     for row in where(pc.equal(ids, ''))[:1]:
         table.fail('the id is empty.', row, column)
     if len(pc.unique(ids)) == len(ids):
@@ -206,7 +214,7 @@ def read_labels(
     """Each row's label, blank if it has none, and notes on what was taken for none."""
     labels = pd.Series(table.text(column).to_pylist(), dtype=object)
     values = [unlabelled] if isinstance(unlabelled, str) else unlabelled
-    missing = labels.isin(UNLABELLED if values is None else [*map(str, values)]) & (
+    missing = labels.isin(MISSING if values is None else [*map(str, values)]) & (
         labels != ''
     )
     notes = []

@@ -1,12 +1,14 @@
 """What the user has said about the tables. None leaves a choice to the reader."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 
 from pyg_dagnn.data.messages import UsageError, option
-from pyg_dagnn.data.table import Key
+from pyg_dagnn.data.table import Key, Table
 
 MERGES = ('sum', 'mean', 'max')
 UNKNOWN_NODES = ('drop', 'add')
+_KEPT = ('directed', 'merge', 'unknown_nodes', 'comments')  # no table shows these
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Reading:
     decimal: str | None = None
     comments: str | None = None
     encoding: str | None = None
+    trained: 'Reading | None' = None  # settles what the tables themselves leave open
 
     def __post_init__(self) -> None:
         if (self.source is None) != (self.target is None):
@@ -43,6 +46,23 @@ class Reading:
         except LookupError:
             raise UsageError(f'Unknown encoding {self.encoding!r}.') from None
 
+    def given(self) -> dict[str, Key | bool]:
+        values = ((name, getattr(self, name)) for name in OPTIONS)
+        return {name: value for name, value in values if value is not None}
+
+    def after(self, training: Mapping[str, Key | bool]) -> 'Reading':
+        """With a training's options for the graph, and its dialect in reserve."""
+        trained = Reading(**training)  # type: ignore[arg-type]
+        kept = {n: training[n] for n in _KEPT if n in training} | self.given()
+        return replace(self, trained=trained, **kept)  # type: ignore[arg-type]
+
+    def apply_to(self, table: Table) -> None:
+        table.decimal = self.decimal
+        table.trained_decimal = self.trained.decimal if self.trained else None
+
     @property
     def comment_marks(self) -> str:
         return '#%' if self.comments is None else self.comments
+
+
+OPTIONS = [field.name for field in fields(Reading) if field.name != 'trained']

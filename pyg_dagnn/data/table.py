@@ -36,9 +36,11 @@ class Table:
     hidden: int = 0  # the leading columns that users do not count: a DataFrame's index
     decimal: str | None = None
     usual_decimal: str = '.'
+    trained_decimal: str | None = None  # settles what the cells leave open
     doubt: str = ''  # about the separator, for any later error
     caption: int | None = None  # a column whose name the format has for another use
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of rows dropped on a guess
 
     def __post_init__(self) -> None:
         self.width = self.frame.shape[1]
@@ -132,6 +134,26 @@ class Table:
             self.fail(f'{found}.{advice}', row, column)
         return values
 
+    def check_digits(self, column: int, ids: Texts) -> None:
+        """Refuse a column of `ids` that has been through floats too short for them."""
+        series = self.frame.iloc[:, column]
+        lost = [
+            row for id in cells.rounded(ids)[:1] for row in self.rows_with(column, id)
+        ]
+        if 'float' in pd.api.types.infer_dtype(series):
+            digits = 24 if getattr(series.dtype, 'itemsize', 8) == 4 else 53
+            lost += [*np.flatnonzero(np.abs(self.floats(column)) >= 2**digits)[:1]]
+        for row in lost[:1]:
+            self.fail(
+                f'the id {self.cell(row, column)} is a float that has lost its last '
+                'digits. Load and save the ids as text or as integers.',
+                row,
+                column,
+            )
+
+    def set_text(self, column: int, texts: Texts) -> None:
+        self.frame.isetitem(column, pd.array(texts, pd.ArrowDtype(texts.type)))
+
     def sample(self, column: int) -> list[str]:
         return self.text(column, slice(SAMPLE_ROWS)).to_pylist()
 
@@ -159,7 +181,7 @@ class Table:
 
     def _parsed(self, texts: pa.ChunkedArray, column: int, unit: str) -> np.ndarray:
         """The numbers in text cells, by the table's decimal mark."""
-        usual = self.usual_decimal
+        usual = self.trained_decimal or self.usual_decimal
         mark = self.decimal or self._shown_mark
         if (mark or usual) == '.' and not unit:
             with suppress(pa.ArrowInvalid):  # the common case, ten times as fast
@@ -167,7 +189,7 @@ class Table:
         (places,), distinct = _encoded(texts, 1)
         if unit:
             distinct = cells.without_unit(distinct, unit)
-        mark = mark or cells.shown_mark(distinct, usual)
+        mark = mark or cells.shown_mark(distinct, usual) or self.trained_decimal
         values = cells.parse(distinct, mark or usual)
         others = cells.parse(distinct, OTHER_MARK[mark or usual])
         unclear = ~np.isnan(others) & (np.isnan(values) if mark else values != others)
@@ -185,7 +207,8 @@ class Table:
         for _, series in self.frame.iloc[:rows].items():
             if series.dtype.kind not in 'biufmM':
                 chunks += _split_by_type(series)[1].chunks
-        return cells.shown_mark(pa.chunked_array(chunks, _TEXT), self.usual_decimal)
+        usual = self.trained_decimal or self.usual_decimal
+        return cells.shown_mark(pa.chunked_array(chunks, _TEXT), usual)
 
 
 def role(name: str) -> str:

@@ -75,7 +75,7 @@ class Residual(Module):
     ) -> Tensor:
         h = self.lin(x)
         A = self.prop.prepare(h, edge_index, edge_weight)
-        extra = [edge_index[1].bincount(minlength=len(h)).log1p()[:, None]]
+        extra = [edge_index[1].bincount(minlength=len(h)).float().log1p()[:, None]]
         if labels is not None:
             y = _as_if_half_known(labels)
             extra += [y, _mean(A(y)), _mean(A.series(y, [0, 0, 1, 1, 1]))]

@@ -15,6 +15,7 @@ from pyg_dagnn.data.node_table import Columns
 from pyg_dagnn.data.table import Table
 from pyg_dagnn.prediction import dates, features
 from pyg_dagnn.prediction.features import BLANKS, TRUTH, Encoder
+from pyg_dagnn.prediction.lists import holds_lists, with_lists
 from pyg_dagnn.training.schema import Schema
 
 MAX_CATEGORIES = 1000
@@ -63,9 +64,9 @@ def unit_of(texts: pd.Series) -> str:
 def _encoder(table: Table, column: int) -> tuple[Encoder, np.ndarray]:
     """The column's encoder, and its values if they are of one dimension."""
     none = np.zeros(0)
-    series = table.frame.iloc[:, column]
-    if features.holds_lists(series):
-        return _list_encoder(table, column), none
+    series = with_lists(table, column)
+    if holds_lists(series):
+        return _list_encoder(table, column, series), none
     if isinstance(series.dtype, pd.CategoricalDtype):
         return _categories(features.texts(table, column)), none
     encoder = _number_encoder(table, column)
@@ -177,12 +178,10 @@ def _words(texts: pd.Series, pairs: bool) -> Encoder:
     }
 
 
-def _list_encoder(table: Table, column: int) -> Encoder:
-    lists = [
-        cell for cell in table.frame.iloc[:, column] if pd.api.types.is_list_like(cell)
-    ]
+def _list_encoder(table: Table, column: int, cells: pd.Series) -> Encoder:
+    lists = [cell for cell in cells if pd.api.types.is_list_like(cell)]
     if any(isinstance(item, str) for cell in lists for item in [*cell][:1]):
-        return _tags(features.tags(table.frame.iloc[:, column], None))
+        return _tags(features.tags(cells, None))
     if len({*map(len, lists)}) > 1:
         return {'kind': f'{LEFT_OUT} lists of different lengths'}
     vectors = features.vectors(table, column, len(lists[0]))

@@ -13,16 +13,18 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
-from pyg_dagnn.data.node_table import UNLABELLED, Columns
+from pyg_dagnn.data.cells import MISSING
+from pyg_dagnn.data.node_table import Columns
 from pyg_dagnn.data.table import Table
 from pyg_dagnn.nn.residual import WIDE
 from pyg_dagnn.ops.nonzeros import MAX_DENSITY
 from pyg_dagnn.prediction import dates
+from pyg_dagnn.prediction.lists import LISTS, with_lists
 from pyg_dagnn.training.schema import Schema, tame
 
 Encoder = dict[str, Any]  # plain values, with a `kind`
 Matrix: TypeAlias = scipy.sparse.spmatrix
-BLANKS = ('', '?', '-', 'NaT', 'n/a', *UNLABELLED)
+BLANKS = ('', '?', '-', 'NaT', 'n/a', *MISSING)
 TRUTH = {'true': 1, 'yes': 1, 'false': 0, 'no': 0}
 CHARACTER_PAIRS = {'analyzer': 'char', 'ngram_range': (1, 2)}
 
@@ -62,7 +64,7 @@ def to_tensor(matrix: Matrix) -> Tensor:
     """Sparse if it is wide and mostly zeros. No columns become one of ones."""
     rows, width = matrix.shape
     if width == 0:
-        return torch.ones(rows, 1)
+        return torch.ones(rows, 1, dtype=torch.float32)
     if width < WIDE or matrix.nnz > MAX_DENSITY * rows * width:
         return torch.from_numpy(matrix.toarray('C'))
     A = matrix.tocoo()
@@ -119,7 +121,7 @@ def values(table: Table, column: int, encoder: Encoder) -> np.ndarray:
 def vectors(table: Table, column: int, size: int) -> np.ndarray:
     """[rows, size], with NaN for a blank."""
     found = np.full((len(table.frame), size), np.nan)
-    for row, cell in enumerate(table.frame.iloc[:, column]):
+    for row, cell in enumerate(with_lists(table, column)):
         is_list = pd.api.types.is_list_like(cell)
         if is_list and len(cell) == size:
             found[row] = cell
@@ -136,19 +138,13 @@ def tags(cells: pd.Series, mark: str | None) -> list[list[str]]:
     def split(cell: object) -> list[str]:
         if isinstance(cell, str):
             return cell.split(mark or '|')
-        return [*map(str, cell)] if isinstance(cell, _LISTS) else []
+        return [*map(str, cell)] if isinstance(cell, LISTS) else []
 
     return [[tag.strip() for tag in split(cell) if tag.strip()] for cell in cells]
 
 
 def texts(table: Table, column: int) -> pd.Series:
     return pd.Series(table.text(column).to_pylist(), dtype=object)
-
-
-def holds_lists(cells: pd.Series) -> bool:
-    return cells.dtype.kind == 'O' and any(
-        isinstance(c, _LISTS) for c in cells.dropna()[:1]
-    )
 
 
 def is_infinite(cells: pd.Series) -> pd.Series:
@@ -176,7 +172,7 @@ def _categories(table: Table, column: int, encoder: Encoder) -> Encoded:
 
 
 def _tags(table: Table, column: int, encoder: Encoder) -> Encoded:
-    lists = tags(table.frame.iloc[:, column], encoder.get('mark'))
+    lists = tags(with_lists(table, column), encoder.get('mark'))
     lists = [sorted({*row}) for row in lists]
     counts = np.array([*map(len, lists)])
     rows = np.repeat(np.arange(len(lists)), counts)
@@ -216,5 +212,4 @@ def _plain(text: str) -> str:
     return re.sub(r'^(-?)0*(\d+)(\.0+)?$', r'\1\2', text)
 
 
-_LISTS = (list, tuple, np.ndarray)
 _ENCODE = {'categories': _categories, 'tags': _tags, 'text': _text, 'vectors': _vectors}

@@ -1,7 +1,6 @@
 """The whole job, from tables to predictions."""
 
 import secrets
-import warnings
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from pyg_dagnn.data.messages import UsageError, option
+from pyg_dagnn.data.messages import UsageError, option, warn_of
 from pyg_dagnn.data.output import File
 from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.sources import Source
@@ -145,7 +144,7 @@ class NodePredictor(BaseEstimator):
         problem = for_training(
             edges, nodes, self.label, self.task, split, ignore, unlabelled, reading
         )
-        _warn(problem)
+        warn_of(problem.warnings)
         self._train(problem)
         return self
 
@@ -181,7 +180,7 @@ class NodePredictor(BaseEstimator):
             edges_header, nodes_header, sep, decimal, comments, encoding,
         )  # fmt: skip
         classifier, problem = self._read(nodes, edges, unlabelled, reading)
-        _warn(problem)
+        warn_of(problem.warnings)
         frame = answers.predictions(classifier, problem.data)
         if values := classifier.schema.class_values:
             frame['label'] = frame['label'].map(
@@ -208,7 +207,7 @@ class NodePredictor(BaseEstimator):
         if edges is not None and node is not None:
             classifier, problem = self._read(nodes, edges, None, Reading())
             found = reasons.of_node(classifier, problem, node)
-            _warn(problem)
+            warn_of(problem.warnings)
             return found
         if not (nodes is None and edges is None and node is None):
             raise ValueError(
@@ -340,8 +339,3 @@ def _notes(problem: Problem) -> list[str]:
         'notes', []
     )
     return notes + [f'warning: {text}' for text in problem.warnings]
-
-
-def _warn(problem: Problem) -> None:
-    for text in problem.warnings:
-        warnings.warn(f'{text}.', stacklevel=3)

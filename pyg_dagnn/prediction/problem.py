@@ -1,9 +1,8 @@
 """From a user's tables to a graph that is ready to train on, or to predict for."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from pyg_dagnn.data.datasets import LARGER, draw_split
 from pyg_dagnn.data.messages import UsageError, brief, option
 from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.sources import Source
-from pyg_dagnn.data.structure import Nodes, read_structure
+from pyg_dagnn.data.structure import Nodes, layout_of, read_structure
 from pyg_dagnn.data.table import Key, Table
 from pyg_dagnn.prediction import columns, drift, features, target
 from pyg_dagnn.training.classifier import Classifier
@@ -23,8 +22,6 @@ from pyg_dagnn.training.schema import Schema
 
 TASKS = ('classify', 'regress')
 FILES = 'files'
-_EDGE_ROLES = ('source', 'target', 'weight')
-_DIALECT = ('sep', 'decimal', 'comments', 'encoding', 'edges_header', 'nodes_header')
 
 
 class Problem(NamedTuple):
@@ -98,10 +95,9 @@ def for_training(
 
     schema, notes = columns.learn(table, roles)
     schema.directed = data.directed
-    schema.reading = {name: _plain(value) for name, value in _given(reading).items()}
-    schema.taken = {
-        role: name for role, name in data.taken.items() if role in _EDGE_ROLES
-    }
+    layout = layout_of(data, roles, reading)
+    schema.reading, schema.taken = layout.reading, layout.taken
+    schema.counts_rows = reading.merge == 'sum' and 'weight' not in layout.taken
     if unlabelled is not None:
         schema.unlabelled = (
             [unlabelled] if isinstance(unlabelled, str) else [*map(str, unlabelled)]
@@ -137,59 +133,18 @@ def for_prediction(
     unlabelled: Sequence[str] | None,
     reading: Reading,
 ) -> Problem:
-    """Read as in training, unless the tables cannot be or the user says otherwise.
+    """Read as in training, unless the tables or the user say otherwise.
 
     If the model takes labels, `y` has the table's, and the masks its split.
     """
-    errors = {}
-    for attempt, forgotten in _readings(classifier.schema, reading):
-        try:
-            problem = _for_prediction(edges, nodes, classifier, unlabelled, attempt)
-        except ValueError as error:
-            errors[len(forgotten)] = error
-            continue
-        if forgotten:
-            problem.data.notes.append(f"read without the training's {brief(forgotten)}")
-        return problem
-    raise errors[0]  # that of the training's own reading
-
-
-def _readings(schema: Schema, given: Reading) -> Iterator[tuple[Reading, list[str]]]:
-    """The ways to try, each with the training's options that it leaves out."""
-    own = _given(given)
-    # Columns are remembered by name, in `schema.columns` and `schema.taken`.
-    fixed: dict[str, Any] = {
-        n: schema.reading[n] for n in ('merge', 'unknown_nodes') if n in schema.reading
-    }
-    fixed |= {'directed': schema.directed} | own
-    dialect = {
-        n: schema.reading[n] for n in _DIALECT if n in schema.reading and n not in own
-    }
-    if 'encoding' in dialect:  # which would take UTF-8 for other letters
-        yield (
-            Reading(**dialect | fixed | {'encoding': None}),
-            [option('encoding', dialect['encoding'])],
-        )
-    yield Reading(**dialect | fixed), []
-    if dialect:
-        yield Reading(**fixed), [option(*pair) for pair in dialect.items()]
-
-
-def _for_prediction(
-    edges: Source,
-    nodes: Source | None,
-    classifier: Classifier,
-    unlabelled: Sequence[str] | None,
-    reading: Reading,
-) -> Problem:
     schema = classifier.schema
-    like, taken = schema.columns, schema.taken
-    data, found = _required(read_structure(edges, nodes, reading, (), like, taken))
+    like = schema.layout
+    data, found = _required(read_structure(edges, nodes, reading, (), like))
     table = found.table
     roles = node_table.match_columns(table, found.id, like)
     blocks = features.encode(table, roles, schema)
     problem = _with_features(data, found, roles, blocks, schema)
-    data.warnings = drift.of_graph(data, schema) + drift.of_columns(blocks, schema)
+    data.warnings += drift.of_graph(data, schema) + drift.of_columns(blocks, schema)
     if classifier.takes_labels and roles.answers:
         column = roles.answers[0]
         unlabelled = schema.unlabelled if unlabelled is None else unlabelled
@@ -236,7 +191,6 @@ def _with_features(
     ids = table.frame.iloc[:, nodes.id]
     if table.unit == 'line':
         ids = pd.Series(data.node_ids, ids.index)
-    data.warnings = []
     kind = 'given' if 'train_mask' in data else 'stratified'
     return Problem(data, schema, origin, ids, table, roles.features, FILES, kind)
 
@@ -255,15 +209,6 @@ def _stratified(data: Data, seed: int) -> Data:
     if untested:
         strata.test_mask = data.test_mask
     return strata
-
-
-def _given(reading: Reading) -> dict[str, Any]:
-    return {name: value for name, value in asdict(reading).items() if value is not None}
-
-
-def _plain(value: object) -> object:
-    """A file with NumPy's numbers would not load."""
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _is_split(table: Table, column: int) -> bool:

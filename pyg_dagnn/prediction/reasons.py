@@ -88,7 +88,11 @@ def _neighbours(
     """Each with its label, if the model was shown that."""
     data, schema = problem.data, problem.schema
     source, goal = data.edge_index
-    weight = torch.ones(len(source)) if data.edge_weight is None else data.edge_weight
+    weight = (
+        torch.ones(len(source)).float()
+        if data.edge_weight is None
+        else data.edge_weight
+    )
     into = (goal == node) & (source != node)
     near = source[into][weight[into].argsort(descending=True, stable=True)]
     if len(near) > MAX_NEIGHBOURS:

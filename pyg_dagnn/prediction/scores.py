@@ -1,10 +1,12 @@
 """How good a model's outputs are on held-out nodes, and how sure that is."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
+from sklearn import config_context, metrics
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -12,20 +14,28 @@ from pyg_dagnn.prediction import target
 from pyg_dagnn.training.schema import Schema
 
 Scores = dict[str, Any]
-Measure = Callable[[np.ndarray], float]  # of how many times each node counts
+Score = Callable[[np.ndarray, np.ndarray], float]
 RESAMPLES = 200
 CONFIDENCE = 0.95
 _POSITIVE = ('1', '1.0', 'true', 'yes')
 
 
+class Measure(NamedTuple):
+    score: Score
+    truth: np.ndarray
+    guess: np.ndarray
+
+    def of(self, nodes: np.ndarray | slice) -> float:
+        return float(self.score(self.truth[nodes], self.guess[nodes]))
+
+
 def validation_score(out: np.ndarray, data: Data, schema: Schema) -> float:
     """`out` is [N, classes] probabilities, or [N, 1] values on the learned scale."""
     y, out = _part(out, data, data.val_mask)
-    once = np.ones(len(y))
     if schema.target is not None:
-        return _r2(y, out[:, 0])(once)
+        return _r2(y, out[:, 0])
     if out.shape[1] == 2 and len({*y}) == 2:
-        return _Ranking(y == 1, out[:, 1]).roc_auc(once)
+        return float(metrics.roc_auc_score(y, np.nan_to_num(out[:, 1])))
     return float(np.mean(out.argmax(1) == y))
 
 
@@ -64,36 +74,42 @@ def classes(out: np.ndarray, schema: Schema) -> np.ndarray:
 
 def held_out_scores(out: np.ndarray, data: Data, schema: Schema) -> Scores:
     """On the test nodes, or on the validation nodes if no test node has a label."""
-    held = data.test_mask if data.test_mask.any() else data.val_mask
-    scores: Scores = {'val_score': validation_score(out, data, schema)}
+    tested = bool(data.test_mask.any())
+    held = data.test_mask if tested else data.val_mask
+    scores: Scores = {'scored_on': 'test' if tested else 'validation'}
+    scores['val_score'] = validation_score(out, data, schema)
     y, outputs = _part(out, data, held)
     if schema.target is not None:
         amounts = _amounts(data, held)
         median = np.median(_amounts(data, data.train_mask))
         guess = target.decode(outputs, schema)
+        mae = metrics.mean_absolute_error
         measures = {
-            'r2': _r2(amounts, guess),
-            'mae': _mean(np.abs(guess - amounts)),
-            'median_mae': _mean(np.abs(median - amounts)),
+            'r2': Measure(_r2, amounts, guess),
+            'mae': Measure(mae, amounts, guess),
+            'median_mae': Measure(mae, amounts, np.full_like(amounts, median)),
         }
         return scores | _with_intervals(measures, len(y))
 
     guess = classes(outputs, schema)
     majority = int(data.y[data.train_mask].bincount().argmax())
-    measures = {'macro_f1': _macro_f1(y, guess)}
+    measures = {
+        'macro_f1': Measure(partial(metrics.f1_score, average='macro'), y, guess)
+    }
     if outputs.shape[1] == 2 and len({*y}) == 2:
-        ranking = _Ranking(y == schema.positive, outputs[:, schema.positive])
-        measures['roc_auc'] = ranking.roc_auc
-        measures['average_precision'] = ranking.average_precision
+        ranking = y == schema.positive, outputs[:, schema.positive]
+        for name in 'roc_auc', 'average_precision':
+            score = partial(_of_two_classes, getattr(metrics, f'{name}_score'))
+            measures[name] = Measure(score, *ranking)
     scores |= _with_intervals(measures, len(y))
-    for name, right in (
-        ('test_accuracy', guess == y),
-        ('majority_accuracy', y == majority),
-    ):
+    val_y, val = _part(out, data, data.val_mask)
+    rights = {'val_accuracy': classes(val, schema) == val_y}
+    rights['majority_accuracy'] = y == majority
+    if tested:
+        rights['test_accuracy'] = guess == y
+    for name, right in rights.items():
         scores[name] = float(right.mean())
         scores['intervals'][name] = _wilson(right)
-    val_y, val = _part(out, data, data.val_mask)
-    scores['val_accuracy'] = float(np.mean(classes(val, schema) == val_y))
     hits, sizes = np.bincount(y, guess == y), np.bincount(y)
     scores['recall'] = {
         schema.class_names[c]: float(hits[c] / sizes[c]) for c in np.flatnonzero(sizes)
@@ -105,16 +121,14 @@ def _with_intervals(measures: dict[str, Measure], size: int) -> Scores:
     """Each score, and its interval from drawing the nodes again with replacement."""
     random = np.random.default_rng(0)
     draws: dict[str, list[float]] = {name: [] for name in measures}
-    for _ in range(RESAMPLES):
-        counts = np.bincount(random.integers(size, size=size), minlength=size)
-        for name, measure in measures.items():
-            with np.errstate(
-                invalid='ignore', divide='ignore'
-            ):  # one class may be gone
-                draws[name].append(measure(counts))
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        scores = {name: measure.of(slice(None)) for name, measure in measures.items()}
+        for _ in range(RESAMPLES):
+            nodes = random.integers(size, size=size)
+            for name, measure in measures.items():
+                draws[name].append(measure.of(nodes))
     ends = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
     intervals = {name: np.nanquantile(draws[name], ends).tolist() for name in draws}
-    scores = {name: measure(np.ones(size)) for name, measure in measures.items()}
     return scores | {'intervals': intervals}
 
 
@@ -124,53 +138,16 @@ def _wilson(right: np.ndarray) -> list[float]:
     return [*map(float, test.proportion_ci(CONFIDENCE, 'wilson'))]
 
 
-# scikit-learn's scores, with what resampling repeats done once.
-
-
-def _mean(values: np.ndarray) -> Measure:
-    return lambda counts: float(np.sum(values * (counts / counts.sum())))
-
-
-def _r2(y: np.ndarray, guess: np.ndarray) -> Measure:
+def _r2(y: np.ndarray, guess: np.ndarray) -> float:
     size = np.abs(y).max() or 1  # whose square may overflow
-    y, errors = y / size, np.square(guess / size - y / size)
-
-    def measure(counts: np.ndarray) -> float:
-        variance = _mean(np.square(y - _mean(y)(counts)))(counts)
-        return 1 - _mean(errors)(counts) / (variance or 1)
-
-    return measure
+    if len(y) < 2 or not np.isfinite(guess).all():  # where scikit-learn has no answer
+        return float(1 - np.square(guess / size - y / size).mean())
+    return float(metrics.r2_score(y / size, guess / size))
 
 
-def _macro_f1(y: np.ndarray, guess: np.ndarray) -> Measure:
-    size = max(y.max(), guess.max()) + 1
-
-    def measure(counts: np.ndarray) -> float:
-        hits = np.bincount(y, counts * (guess == y), size)
-        both = np.bincount(y, counts, size) + np.bincount(guess, counts, size)
-        return float(np.mean(2 * hits[both > 0] / both[both > 0]))
-
-    return measure
-
-
-class _Ranking:
-    def __init__(self, positive: np.ndarray, p: np.ndarray) -> None:
-        self.positive = positive
-        _, self.rank = np.unique(-p, return_inverse=True)  # ties share one
-
-    def roc_auc(self, counts: np.ndarray) -> float:
-        hits, misses = self._by_rank(counts)
-        ahead = hits.cumsum() - hits / 2
-        return float(np.sum(misses * ahead) / (hits.sum() * misses.sum()))
-
-    def average_precision(self, counts: np.ndarray) -> float:
-        hits, misses = self._by_rank(counts)
-        precision = hits.cumsum() / (hits + misses).cumsum().clip(1)
-        return float(np.sum(hits * precision) / hits.sum())
-
-    def _by_rank(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        hits = np.bincount(self.rank, counts * self.positive)
-        return hits, np.bincount(self.rank, counts) - hits
+def _of_two_classes(score: Score, positive: np.ndarray, p: np.ndarray) -> float:
+    """A resample may have lost one of them."""
+    return score(positive, p) if 0 < positive.sum() < len(positive) else np.nan
 
 
 def _part(out: np.ndarray, data: Data, mask: Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -25,6 +25,8 @@ MIN_LEAF_WITHOUT_GRAPH = 5
 MAX_FEATURES = 0.5  # the share that a fork may choose from
 FOLDS = 5
 FIRST_ROUNDS = 4  # which show how long the others will take
+BINNED_ROWS = 200_000
+MIN_SAMPLED = 20  # on average, so that a sample has none once in 10^8 times
 ABSENT = -30.0  # the logit of a class that has no training node
 
 
@@ -41,7 +43,11 @@ def grow(
         data.y.device
     )
     X = _features(model, data, seed).cpu().numpy()
-    X[:, np.isnan(X[train]).all(0)] = 0  # scikit-learn cannot divide nothing into bins
+    # scikit-learn makes its bins from a sample, in which each column needs a number.
+    needed = (
+        1 if train.sum() <= BINNED_ROWS else MIN_SAMPLED * train.sum() / BINNED_ROWS
+    )
+    X[:, np.isfinite(X[train]).sum(0) < needed] = 0
 
     is_amount = data.y.is_floating_point()
     booster = (
@@ -110,7 +116,11 @@ def _validated(
 
 def _outputs(booster: Booster) -> np.ndarray:
     """The output that each of a round's trees adds to. Two classes share one tree."""
-    classes = getattr(booster, 'classes_', np.zeros(1, int))
+    if isinstance(booster, HistGradientBoostingRegressor):
+        return np.zeros(1, int)
+    classes = booster.classes_
+    if len(classes) == 1:  # its tree scores a second class, which has no node
+        return np.array([int(classes[0] == 0)])
     return classes[1:] if len(classes) == 2 else classes
 
 

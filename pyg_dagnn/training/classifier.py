@@ -12,7 +12,8 @@ from torch.nn import Module
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.data.node_table import Columns
+from pyg_dagnn.data.messages import without_ids
+from pyg_dagnn.data.node_table import Layout
 from pyg_dagnn.data.output import File
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.objective import shown
@@ -21,7 +22,7 @@ from pyg_dagnn.training.runs import seeded
 from pyg_dagnn.training.schema import Schema
 from pyg_dagnn.training.storage import load_file, save_file
 
-VERSION = 3  # what earlier versions lack has defaults that leave their models the same
+VERSION = 4  # what earlier versions lack has defaults that leave their models the same
 State = Mapping[str, Tensor]
 
 
@@ -67,9 +68,9 @@ class Classifier:
         return any(map(_takes_labels, self._models))
 
     @property
-    def columns(self) -> Columns:
+    def columns(self) -> Layout:
         """For `read_graph(..., like=classifier.columns)`."""
-        return self.schema.columns
+        return self.schema.layout
 
     @property
     def class_names(self) -> list[str]:
@@ -90,6 +91,11 @@ class Classifier:
                 f"The features are not the model's {len(self.columns.features)}, in "
                 'its order. Read it with read_graph(..., like=classifier.columns).'
             )
+        if data.get('directed', self.schema.directed) != self.schema.directed:
+            raise ValueError(
+                f'The model was trained with directed={self.schema.directed}. Read the '
+                'graph with read_graph(..., like=classifier.columns).'
+            )
         return self._call(self.schema.scaled(data.x), data, None)
 
     @torch.no_grad()
@@ -106,10 +112,7 @@ class Classifier:
 
     @classmethod
     def load(cls, path: File) -> 'Classifier':
-        """Open a saved model, on the CPU, with torch's `weights_only=True`.
-
-        Before torch 2.10, a crafted file can still run code (CVE-2026-24747).
-        """
+        """Open a saved model, on the CPU, with torch's `weights_only=True`."""
         saved = load_file(path, 'model', VERSION)
         try:
             return cls._from_dict(saved)
@@ -174,6 +177,7 @@ class Classifier:
             }
             for model in self._models
         )
+        notes = [*map(without_ids, self.report.get('notes', ()))]
         return {
             'settings': asdict(self.recipe),
             'schema': self.schema.to_dict(),
@@ -182,7 +186,7 @@ class Classifier:
             'other_settings': [asdict(recipe) for recipe in self._recipes[1:]],
             'shares': self._shares,
             'without_labels': self.without_labels and self.without_labels._to_dict(),
-            'report': self.report,
+            'report': self.report | {'notes': notes},
         }
 
     @classmethod

@@ -55,7 +55,9 @@ class Recipe:
         return replace(self, **own, config=replace(self.config, **changes))
 
     def build(self, features: int, classes: int, cached: bool = True) -> Module:
-        return _KINDS[self.model].build(self, features, classes, cached)
+        model = _KINDS[self.model].build(self, features, classes, cached)
+        # Features are float32, whatever torch's default. Trees have types of their own.
+        return model if isinstance(model, BoostedTrees) else model.float()
 
 
 class Model(NamedTuple):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_dagnn.data.node_table import Columns
+from pyg_dagnn.data.node_table import Columns, Layout
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Schema:
     reading: dict[str, Any] = field(default_factory=dict)  # the reader's options
     taken: dict[str, str] = field(default_factory=dict)  # the edges' columns, by role
     profile: dict[str, Any] = field(default_factory=dict)  # what `drift` compares with
+    counts_rows: bool = False  # from version 4 on: whether merge='sum' made the weights
 
     @classmethod
     def of(cls, data: Data) -> 'Schema':
@@ -48,6 +49,13 @@ class Schema:
         names = ['id', *(f'x{n}' for n in range(count))]
         classes = [str(n) for n in range(int(data.y.max()) + 1)]
         return cls(Columns(names, False, 0, list(range(1, count + 1)), []), classes)
+
+    @property
+    def layout(self) -> Layout:
+        reading = self.reading | {'directed': self.directed}
+        if not self.counts_rows and 'weight' not in self.taken:
+            reading.pop('merge', None)
+        return Layout(**vars(self.columns), reading=reading, taken=self.taken)
 
     @property
     def inputs(self) -> int:

@@ -36,11 +36,9 @@ def edges_of(data):
         ('head,relation,tail / a,in,m / b,in,m', CAST),
         ('Source,Target,Type,Id / a,b,Undirected,0 / b,c,Undirected,1', PATH),
         ('user,friend,kind / a,b,work / b,c,home', None),
-        ('3 2 / 0 1 / 1 2', NUMBERED),
-        ('3 3 2 / 0 1 1 / 1 2 1', NUMBERED),
         ('0,1 / a,b / b,c', PATH),
         (',0,1,2 / 0,a,b,1 / 1,b,c,1', PATH),
-        ('0,1 / 1.0,2.0', {('0', '1'): 1, ('1', '2.0'): 1}),
+        ('1,0 / 1.0,2.0', {('0', '1'): 1, ('1', '2.0'): 1}),
         ("0 1 {'weight': 9} / 1 2 {}", {('0', '1'): 9, ('1', '2'): 1}),
         ('#node1 node2 other score / a b 5 1 / b c 6 1', PATH),
         ('# a web graph / # FromNodeId\tToNodeId / 0\t1 / 1\t2', NUMBERED),
@@ -75,6 +73,8 @@ def test_formats_that_only_a_suffix_shows(read):
     'text, question, answer, want',
     [
         ('0 1 1217567877 / 1 2 1217573801', 'weight=', {'weight': 'none'}, NUMBERED),
+        ('3 2 / 0 1 / 1 2', 'edges_header=', {'edges_header': True}, NUMBERED),
+        ('3 3 2 / 0 1 1 / 1 2 1', 'edges_header=', {'edges_header': True}, NUMBERED),
         ('a pp b / b pp c', 'source=', {'source': 1, 'target': 3}, PATH),
         ('1,a,b / 2,b,c', 'source=', {'source': 2, 'target': 3}, PATH),
         (
@@ -117,7 +117,7 @@ def test_a_doubt_is_a_question(read, text, question, answer, want):
     ],
 )
 def test_the_ids_are_found(read, nodes):
-    data = read('0,1 / 1,2.0', nodes)
+    data = read('1,0 / 1,2.0', nodes)
     assert (data.node_ids, data.y.tolist()) == (['0', '1', '2'], [0, 1, 1])
     assert (data.x.tolist(), edges_of(data)) == ([[4], [5], [6]], NUMBERED)
 
@@ -125,8 +125,8 @@ def test_the_ids_are_found(read, nodes):
 def test_row_numbers_that_could_be_the_ids(read):
     nodes = ',user,x,label / 0,1,5,b / 1,2,6,b / 2,0,4,a'
     with pytest.raises(ValueError, match='the row numbers, user. Name them with id='):
-        read('0,1 / 1,2', nodes)
-    assert read('0,1 / 1,2', nodes, id='user').x.tolist() == [[4], [5], [6]]
+        read('1,0 / 1,2', nodes)
+    assert read('1,0 / 1,2', nodes, id='user').x.tolist() == [[4], [5], [6]]
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_large_integers_beside_a_null(tmp_path):
 
 
 def test_the_label_is_never_the_id(read):
-    data = read('0,1 / 1,2', 'y,x / a,1 / b,2 / a,3', label='y')
+    data = read('1,0 / 1,2', 'y,x / a,1 / b,2 / a,3', label='y')
     assert (data.x.tolist(), data.y.tolist()) == ([[1], [2], [3]], [0, 1, 0])
     assert 'took the row numbers, from 0, as the ids' in data.notes
 

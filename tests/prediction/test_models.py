@@ -64,7 +64,7 @@ def test_each_score_has_an_interval_of_the_right_width(tables):
     for label in 'paid', 'age':
         found = NodePredictor(label, model='mlp', epochs=5).fit(nodes, edges).scores
         names = found.keys() - {'seed', 'best_epoch', 'intervals', 'recall'}
-        assert found['intervals'].keys() == {n for n in names if 'val_' not in n}
+        assert found['intervals'].keys() == names - {'scored_on', 'val_score'}
         assert all(
             low < found[n] < high for n, (low, high) in found['intervals'].items()
         )

@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from pyg_dagnn.data.output import PARQUET, PICKLES, UNREAD
 from pyg_dagnn.data.reading import Reading
-from pyg_dagnn.data.sources import graphs, matrices, packing, pajek
+from pyg_dagnn.data.sources import graphs, matrices, packing, pajek, xml
 from pyg_dagnn.data.sources.graphs import Graph
 from pyg_dagnn.data.sources.rows import Rows
 from pyg_dagnn.data.sources.sheet import Sheet
@@ -67,16 +67,17 @@ def _binary(
     if suffix == '.xlsx':
         return Sheet(name, content, what)
     if suffix == '.graphml':
-        return graphs.graphml(name, content)
+        return xml.graphml(name, content)
     if suffix == '.gexf':
-        return graphs.gexf(name, content)
+        return xml.gexf(name, content)
     if suffix == '.npz':
         return matrices.npz(name, content, 0 if first is None else first)
     if matrices.MARKET.match(content):  # whose only text is in comments
         content = decode(
             name, content.removeprefix(codecs.BOM_UTF8), Reading(encoding='latin-1')
         )
-        return matrices.market(name, content, 1 if first is None else first)
+        first = 1 if first is None else first
+        return matrices.market(name, content, first, reading.merge == 'sum')
     if content.startswith(b'MATLAB '):
         return matrices.matlab(name, content, 1 if first is None else first)
     return None

@@ -1,11 +1,8 @@
-"""Graph formats, through networkx, and a check that it has read them whole."""
+"""Graph formats, through networkx."""
 
-import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-from xml.etree import ElementTree
 
 import networkx as nx
 import pandas as pd
@@ -16,7 +13,6 @@ from pyg_dagnn.data.table import Table
 
 _DRAWING = ('viz', 'graphics')
 _EDGE_KEYS = ('id', 'key', 'networkx_key')
-_GEXF = re.compile(rb'http://(?:www\.)?gexf\.net/1\.[23](?:draft)?')
 _GML_STRING_OR = r'"[^"]*"|'
 
 
@@ -48,28 +44,6 @@ def from_networkx(name: str, graph: nx.Graph) -> Graph:
     return Graph(next(tables), next(tables), graph.is_directed())
 
 
-def graphml(name: str, content: bytes) -> Graph:
-    elements = _elements(content)
-    for key in elements.get('key', ()):
-        has_default = any(_tag(child) == 'default' for child in key)
-        if has_default and key.get('for', 'all') == 'all':
-            raise ValueError(
-                f'the key {key.get("id")!r} has a default for="all". Give it '
-                'for="node" or for="edge"'
-            )
-    graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
-    _check_whole(graph, elements)
-    return from_networkx(name, graph)
-
-
-def gexf(name: str, content: bytes) -> Graph:
-    # Version 1.3 has several namespaces in use, and writes nodes and edges as 1.2 does.
-    content = _GEXF.sub(b'http://www.gexf.net/1.2draft', content)
-    graph = nx.read_gexf(io.BytesIO(content))
-    _check_whole(graph, _elements(content))
-    return _with_captions(from_networkx(name, graph))
-
-
 def gml(name: str, text: str) -> Graph:
     """Nodes go by their labels, if each has its own."""
     # networkx reads 1e-05 as 1, and refuses a repeated edge unless it is told of them.
@@ -80,7 +54,7 @@ def gml(name: str, text: str) -> Graph:
     labels = nx.get_node_attributes(graph, 'label')
     if len({*labels.values()}) == len(graph):
         graph = nx.relabel_nodes(graph, labels)
-    return _with_captions(from_networkx(name, graph))
+    return with_captions(from_networkx(name, graph))
 
 
 def neighbours(text: Text, has_kind: bool) -> Graph:
@@ -124,46 +98,15 @@ def _attributes(
     return frame.drop(columns=[*_DRAWING], errors='ignore').convert_dtypes()
 
 
-def _with_captions(graph: Graph) -> Graph:
-    """In GEXF and GML, `label` is a node's caption, unless it holds the classes."""
+def with_captions(graph: Graph) -> Graph:
+    """In GEXF and GML, `label` is a caption, unless most nodes share theirs."""
     nodes = graph.nodes
     if nodes is not None and 'label' in nodes.names:
         column = nodes.names.index('label')
-        distinct = nodes.frame.iloc[:, column].dropna().is_unique
-        if distinct or nodes.named(['class']) is not None:
+        shared = nodes.frame.iloc[:, column].dropna().duplicated(keep=False)
+        if shared.sum() <= len(shared) / 2 or nodes.named(['class']) is not None:
             nodes.caption = column
     return graph
-
-
-def _elements(content: bytes) -> dict[str, list[ElementTree.Element]]:
-    found: dict[str, list[ElementTree.Element]] = {}
-    for element in ElementTree.fromstring(content).iter():
-        found.setdefault(_tag(element), []).append(element)
-    return found
-
-
-def _tag(element: ElementTree.Element) -> str:
-    return element.tag.rpartition('}')[2]
-
-
-def _check_whole(
-    graph: nx.Graph, elements: dict[str, list[ElementTree.Element]]
-) -> None:
-    """networkx skips what it does not know."""
-    ids = Counter(node.get('id') for node in elements.get('node', ()))
-    for id, count in ids.most_common(1):
-        if count > 1:
-            raise ValueError(f'the node {id!r} is declared {count} times')
-    edges = elements.get('edge', [])
-    missing = sum(id not in graph for id in ids)
-    lost = len(edges) - graph.number_of_edges()
-    if missing or lost > 0:
-        several = len(elements['graph']) > 1
-        cause = 'a nested or a second graph' if several else 'edges that share an id'
-        raise ValueError(
-            f'it has {cause}, so {missing:,} nodes and {max(lost, 0):,} edges would be '
-            'lost. Save it as one flat graph'
-        )
 
 
 def _outside_strings(pattern: str, replacement: str, text: str) -> str:

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from itertools import product
+from pathlib import Path
+from typing import NoReturn
 
+import numpy as np
 import pyarrow as pa
 
 from pyg_dagnn.data.cells import Texts, find, is_number
@@ -10,34 +13,51 @@ from pyg_dagnn.data.messages import option, short
 from pyg_dagnn.data.sources.rows import MAX_TITLE_ROWS, Row, Rows
 from pyg_dagnn.data.table import Key, Table, role
 
-
-def _names(stems: str, paired: str, others: str) -> list[str]:
-    tails = ('id', 'node', 'nodeid', 'name', 'vertex')
-    joined = [s + t for t, s in product(tails, (stems + ' ' + paired).split())]
-    return [*stems.split(), *joined, *others.split()]
-
-
-# In `role`'s form, the surest first. A bare `start` or `end` may be a time.
-SOURCES = _names('source src from', 'start', 'node1 id1 citing origin subject head u')
-TARGETS = _names(
-    'target dst to dest destination', 'end', 'node2 id2 cited object tail v'
-)
+# Names are in `role`'s form, the surest first. A bare `start` or `end` may be a time.
+_STEMS = [('source', 'target'), ('src', 'dst'), ('from', 'to')]
+_STEMS += [('src', 'dest'), ('source', 'destination')]
+_TAILS = ('id', 'node', 'nodeid', 'name', 'vertex')
+PAIRS = [
+    *_STEMS,
+    *((a + t, b + t) for t, (a, b) in product(_TAILS, [*_STEMS, ('start', 'end')])),
+    ('node1', 'node2'),
+    ('id1', 'id2'),
+    ('citing', 'cited'),
+    ('origin', 'destination'),
+    ('subject', 'object'),
+    ('head', 'tail'),
+    ('u', 'v'),
+]
+SOURCES = {source for source, _ in PAIRS}
+TARGETS = {target for _, target in PAIRS}
+WEIGHTS = 'weight weights w value count score strength similarity'.split()
 ID_NAMES = ('id', 'nodeid', 'node')
 LABEL_NAMES = ('label', 'class')
+_TELLING = {*WEIGHTS, *LABEL_NAMES, 'split'}
+
+
+def named_ends(table: Table) -> list[list[int]]:
+    """The surest pair of names, or else each way to pair a source with a target."""
+    roles = [role(name) for name in table.header or ()]
+    pairs = [pair for pair in PAIRS if {*pair} <= {*roles}][:1]
+    pairs = pairs or [*product(SOURCES & {*roles}, TARGETS & {*roles})]
+    return [[roles.index(name) for name in pair] for pair in pairs]
 
 
 def edge_table(
     rows: Rows, header: bool | None, keys: Iterable[Key | None], ids: Texts | None
 ) -> Table:
     """`keys` are columns that the user named, and `ids` the likely nodes."""
+    if header is None and rows.sample and _is_no_edge(rows, ids):
+        table = rows.table(1, None)
+        table.warnings[0] += f'. If it is an edge, pass {option("edges_header", False)}'
+        return table
     later, words = rows.sample[min(len(rows.sample) // 2, 10) :], _words(keys)
     numeric_ids = all(is_number(cell) for row in later for cell in row[:2])
     weighted = all(len(row) > 2 and is_number(row[2]) for row in later)
 
     def is_edge(n: int, row: Row) -> bool | None:
         if len(row) > rows.width or weighted and not all(map(is_number, row[2:3])):
-            return False
-        if header is None and n == 0 and _gives_sizes(rows):
             return False
         if ids is not None:
             known = find(pa.array(row[:2], ids.type), ids) >= 0
@@ -48,7 +68,7 @@ def edge_table(
 
     def is_named(n: int | None, row: Row) -> bool:
         roles = set(map(role, row))
-        named = words & roles or roles & {*SOURCES} and roles & {*TARGETS}
+        named = words & roles or roles & SOURCES and roles & TARGETS
         if not named or n is None:
             return bool(named)
         # Names that come again as a whole row are no evidence of an edge.
@@ -58,9 +78,17 @@ def edge_table(
     return _only_once(_begin(rows, header, 'edges_header', is_named, is_edge))
 
 
+def as_trained(rows: Rows, header: bool | None, names: Iterable[str]) -> bool | None:
+    """Training's word on a header, unless the top of these rows speaks against it."""
+    top = {role(cell) for _, row in rows.top[:2] for cell in row}
+    if header:
+        return True if top & {*map(role, names)} - {''} else None
+    return None if top & {*ID_NAMES} or top & SOURCES and top & TARGETS else header
+
+
 def has_no_edges(rows: Rows) -> bool:
     roles = {role(cell) for row in rows.sample for cell in row}
-    has_header = bool(roles & {*SOURCES} and roles & {*TARGETS})
+    has_header = bool(roles & SOURCES and roles & TARGETS)
     return len(rows) == 0 or (len(rows) == 1 and has_header)
 
 
@@ -137,13 +165,26 @@ def _begin(
         return rows.table(above, None)
     if above is not None and not all(map(is_number, rows.sample[above])):
         table = rows.table(above + 1, rows.sample[above])
-        table.notes.append(f'took line {rows.numbers[above]} as a header')
+        note = f'took line {rows.numbers[above]} of {Path(rows.name).name} as a header'
+        # A word above a column of numbers is no guess.
+        is_sure = header or any(
+            not is_number(name) and np.isfinite(table.floats(column)).mean() > 0.9
+            for column, name in enumerate(rows.sample[above])
+        )
+        if is_sure:
+            table.notes.append(note)
+        else:
+            table.warnings.append(
+                f'{note}. If it is data, pass {option(argument, False)}'
+            )
         return table
     if header:
         return rows.table(n + 1, rows.sample[n] if rows.sample else None)
-    remark = rows.remark_above(n) if rows.sample else []
-    named = header is None and len(remark) == rows.width > 0 and is_named(None, remark)
-    return rows.table(n, remark if named else None)
+    for remark in rows.remarks_above(n) if header is None and rows.sample else ():
+        telling = _TELLING & {*map(role, remark)} and not any(map(is_number, remark))
+        if len(remark) == rows.width > 0 and (is_named(None, remark) or telling):
+            return rows.table(n, remark)
+    return rows.table(n, None)
 
 
 def _only_once(table: Table) -> Table:
@@ -175,22 +216,60 @@ def _is_numbered(rows: Rows, n: int) -> bool:
     return len(below) > 1 and all(row[0] == str(k) for k, row in enumerate(below, 1))
 
 
-def _gives_sizes(rows: Rows) -> bool:
-    """Whether the first row counts the nodes and then the edges."""
+def _is_no_edge(rows: Rows, ids: Texts | None) -> bool:
+    """Whether a first row of numbers names the columns, or gives the graph's size.
+
+    Either is also an edge, so the rest of the table has to rule out one reading.
+    """
     first = rows.sample[0]
-    if not all(map(str.isdecimal, first)) or len({*first[:-1]}) > 1:
+    if len(rows) < 2 or len(first) < 2 or not all(map(str.isdecimal, first)):
         return False
-    if int(first[-1]) != len(rows) - 1 or len(rows) < 2:
+    if not is_number(rows.sample[1][0]):
         return False
-    ids = rows.table(1, None).encoded([0, 1])[1].to_pylist()
-    if not all(name.isdecimal() and int(name) <= int(first[0]) for name in ids):
+    # Those who separate by spaces, or write comments, do not do it with pandas.
+    may_name = first == [*map(str, range(rows.width))]
+    may_name = may_name and rows.sep != ' ' and not rows.comments
+    may_count = len({*first[:-1]}) == 1 and int(first[-1]) == len(rows) - 1
+    if not (may_name or may_count):
         return False
-    sources = [int(row[0]) for row in rows.sample]
-    in_order = sources == sorted(sources, reverse=True)  # as in a path that counts down
-    if len(ids) != int(first[0]) or {*first} <= {*ids} or in_order:
-        rows.fail(
-            'this may count the nodes and edges, or be an edge. Pass '
-            f'{option("edges_header", True)} or {option("edges_header", False)}.',
-            rows.numbers[0],
-        )
-    return True
+    ends, names = rows.table(1, None).encoded([0, 1])
+    nodes = names.to_pylist()
+    if not may_name and not all(
+        n.isdecimal() and int(n) <= int(first[0]) for n in nodes
+    ):
+        return False
+    own = pa.array(first[:2], names.type)
+    if ids is not None and (find(names, ids) < 0).any():
+        ids = None  # which were only likely
+    if ids is not None and (find(own, ids) < 0).any():
+        return True
+    if may_name:
+        alone = ids is not None and len(nodes) < len(ids) == len({*nodes, *first[:2]})
+        verdict = False if alone else _is_redundant(ends, find(own, names), len(nodes))
+    else:
+        beyond = max(map(int, first)) > max(map(int, nodes)) + 1
+        verdict = True if beyond and len(nodes) == int(first[0]) else None
+    if verdict is None:
+        _ask(rows, 'name the columns' if may_name else 'count the nodes and edges')
+    return verdict
+
+
+def _is_redundant(ends: np.ndarray, edge: np.ndarray, size: int) -> bool | None:
+    """True if the other edges are whole without this one, and False if they need it."""
+    a, b = np.where(edge < 0, [size, size + 1], edge)
+    source, target = ends.astype(np.int64)
+    forth, back = source * (size + 2) + target, target * (size + 2) + source
+    unpaired = np.setdiff1d(back, forth).tolist()
+    own = a * (size + 2) + b
+    if unpaired == [own]:
+        return False
+    is_sole_repeat = own in forth and len(np.unique(forth)) == len(forth)
+    return True if not unpaired or is_sole_repeat else None
+
+
+def _ask(rows: Rows, other: str) -> NoReturn:
+    rows.fail(
+        f'this may {other}, or be an edge. Pass {option("edges_header", True)} or '
+        f'{option("edges_header", False)}.',
+        rows.numbers[0],
+    )

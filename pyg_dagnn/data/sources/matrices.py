@@ -21,7 +21,7 @@ def npz(name: str, content: bytes, first: int) -> Graph:
     return from_matrix(name, scipy.sparse.load_npz(packing.archive(content)), first)
 
 
-def market(name: str, content: bytes, first: int) -> Graph:
+def market(name: str, content: bytes, first: int, counts: bool) -> Graph:
     """Some collections write the banner with one percent sign, and SciPy needs two."""
     content = MARKET.sub(b'%%MatrixMarket', content, count=1)
     matrix = scipy.io.mmread(io.BytesIO(content))
@@ -29,7 +29,8 @@ def market(name: str, content: bytes, first: int) -> Graph:
     if b'pattern' in content[: content.find(b'\n')].lower():  # it has no weights
         entries = matrix.nnz
         matrix.sum_duplicates()
-        matrix.data[:] = 1
+        if not counts:
+            matrix.data[:] = 1
         repeats = entries - matrix.nnz
     graph = from_matrix(name, matrix, first)
     if repeats:

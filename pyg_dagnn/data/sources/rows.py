@@ -55,7 +55,7 @@ class Rows:
         file = Path(self.name).name
         for line, row in zip(self.numbers[:start], self.sample):
             if row is not header:
-                table.notes.append(f'skipped the title on line {line} of {file}')
+                table.warnings.append(f'skipped line {line} of {file} as a title')
         if self.comments:
             table.notes.append(
                 f'skipped {len(self.comments):,} comment lines of {file}'
@@ -74,8 +74,8 @@ class Rows:
         """Whether row n is a header that has no name for the row names below it."""
         return False
 
-    def remark_above(self, n: int) -> Row:
-        """The cells of the comment just above row n, which may be a header."""
+    def remarks_above(self, n: int) -> list[Row]:
+        """The cells of the comments above row n, nearest first. One may be a header."""
         return []
 
     def fail(self, problem: str, line: int | np.integer | None = None) -> NoReturn:

@@ -52,4 +52,11 @@ class Sheet(Rows):
             self.fail(f"a cell lies beyond the table's {width} columns.", line + 1)
         for line in body.index[body.isna().all(axis=1)][:1]:
             self.fail('a cell lies outside the table.', line + 1)
-        return body.iloc[:, :width].convert_dtypes()
+        return body.iloc[:, :width].apply(_typed)
+
+
+def _typed(cells: pd.Series) -> pd.Series:
+    """A sheet's numbers are all floats, so large ones must not pass for integers."""
+    if any(isinstance(cell, int) and abs(cell) >= 2**53 for cell in cells):
+        return cells.map(lambda cell: float(cell) if isinstance(cell, int) else cell)
+    return cells.convert_dtypes()

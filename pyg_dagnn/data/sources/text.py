@@ -3,6 +3,7 @@
 import io
 import re
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -35,12 +36,15 @@ _CLOSES_A_CELL = re.compile(r'([^"]|"")*"[\t;,\n]')
 
 def decode(name: str, content: bytes, reading: Reading) -> bytes:
     """As UTF-8 without a BOM, in lines that all end in a line feed."""
-    encoding = reading.encoding or 'utf-8'
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
-    except UnicodeError:
-        text = '\0'
-    if '\0' in text:
+    encodings = [reading.encoding or 'utf-8']
+    if reading.encoding is None and reading.trained and reading.trained.encoding:
+        encodings.append(reading.trained.encoding)  # second, as it may fit any bytes
+    for encoding in encodings:
+        with suppress(UnicodeError):
+            text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
+            if '\0' not in text:
+                break
+    else:
         raise ValueError(
             f'{name}: not {encoding} text. Name its encoding with '
             f'{option("encoding")}, such as cp1252 or utf-16, or save it as CSV.'
@@ -68,16 +72,15 @@ class Text(Rows):
             used[n] = False
         self.lines = lines if used.all() else lines.filter(pa.array(used))
         self.texts = self.lines[:SAMPLE_ROWS].to_pylist()
-        self.sep = reading.sep or max(SEPARATORS, key=lambda sep: _fit(self.texts, sep))
-        super().__init__(
-            name, numbers[used], split(self.texts, self.sep)
-        )
+        trained = reading.trained and reading.trained.sep
+        choices = (trained, *SEPARATORS) if trained else SEPARATORS
+        self.sep = reading.sep or max(choices, key=lambda sep: _fit(self.texts, sep))
+        super().__init__(name, numbers[used], split(self.texts, self.sep))
 
     def table(self, start: int, header: Row | None) -> Table:
         if self.width < 2 and start < len(self):
             self.fail(f'only one column. Name the separator with {option("sep")}.')
         table = super().table(start, header)
-        table.decimal = self.reading.decimal
         table.usual_decimal = ',' if self.sep == ';' else '.'
         if self.reading.sep is None:
             table.doubt = _doubt(self.texts, self.sep)
@@ -99,8 +102,12 @@ class Text(Rows):
         longer = bool(below) and all(len(other) == len(row) + 1 for other in below)
         return quoted and longer and all(text[0] == '"' for text in self.texts[n:])
 
-    def remark_above(self, n: int) -> Row:
-        return split([self.comments.get(self.numbers[n] - 1, '')], self.sep)[0]
+    def remarks_above(self, n: int) -> list[Row]:
+        above = [text for line, text in self.comments.items() if line < self.numbers[n]]
+        nearest = above[: -MAX_TITLE_ROWS - 1 : -1]
+        # NumPy writes the header that it is given, whatever separates the cells.
+        seps = [self.sep] if self.sep != ' ' else [',', ' ']
+        return [row for rows in zip(*(split(nearest, s) for s in seps)) for row in rows]
 
     def _is_comment(self, line: str) -> bool:
         return line.lstrip(' ').startswith(tuple(self.reading.comment_marks))

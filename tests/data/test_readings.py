@@ -1,0 +1,231 @@
+"""A reading accounts for the whole table. Where two do, the reader asks."""
+
+import io
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from pyg_dagnn.data import read_graph
+from tests.data.test_tools import NUMBERED, PATH, edges_of
+from tests.data.test_whole import TABLES, graphml
+
+pytestmark = pytest.mark.filterwarnings('error::UserWarning')
+CHAIN = nx.path_graph('abcde')
+LINKS = dict.fromkeys(CHAIN.edges, 1)
+
+
+def saved(frame, suffix, folder, **options):
+    if suffix is None:
+        return frame
+    getattr(frame, f'to_{suffix.replace("xlsx", "excel")}')(
+        path := folder / f'edges.{suffix}', **options
+    )
+    return path
+
+
+@pytest.mark.parametrize('suffix', ['csv', 'xlsx', 'parquet', None])
+@pytest.mark.parametrize('columns', ['abcde', 'bacde'])
+@pytest.mark.parametrize('diagonal', [0, np.nan])
+def test_a_matrix_is_matched_by_name(tmp_path, suffix, columns, diagonal):
+    frame = nx.to_pandas_adjacency(CHAIN).mask(np.eye(5, dtype=bool), diagonal)
+    data = read_graph(saved(frame[[*columns]], suffix, tmp_path))
+    assert (edges_of(data), data.directed) == (LINKS, False)
+
+
+@pytest.mark.parametrize('mark', ['NA', '-', ''])
+def test_a_mark_on_the_diagonal(read, mark):
+    text = f',a,b,c / a,{mark},1,0 / b,1,{mark},1 / c,0,1,{mark}'
+    assert edges_of(read(text)) == PATH
+    with pytest.raises(ValueError, match=r'line 4, column 2 \(a\)'):
+        read(text.replace('c,0', f'c,{mark}'))
+
+
+def test_a_matrix_of_two_nodes_or_with_other_names(read):
+    assert edges_of(read(',a,b / a,0,2 / b,2,0')) == {('a', 'b'): 2}
+    rows = ' / a,0,1,0 / b,1,0,1 / c,0,1,0'
+    assert edges_of(read(',V1,V2,V3' + rows)) == PATH
+    with pytest.raises(ValueError, match='rows of this matrix are a, b, c, but'):
+        read(',x,y,z' + rows)
+
+
+@pytest.mark.parametrize(
+    'text',
+    [
+        'from,to,source / a,b,web / b,c,web',
+        'target,src,dst / x,a,b / x,b,c',
+        'source,target,from,to / a,b,May,June / b,c,May,June',
+        'day,kind,from,to / Mon,mail,a,b / Tue,mail,b,c',
+        'src,target / a,b / b,c',
+    ],
+)
+def test_the_ends_are_a_pair_of_names(read, text):
+    assert edges_of(read(text)) == PATH
+
+
+@pytest.mark.parametrize(
+    'text',
+    [
+        'person,firm,from,to / a,x,2001,2004',
+        'person,firm,from,to / a,x,3,present',
+        'from,to,person,firm / 01/02/2001,01/01/2004,a,x',
+        'person,firm,source,to,tail / a,x,web,b,c',
+    ],
+)
+def test_names_that_may_not_be_the_ends(read, text):
+    with pytest.raises(ValueError, match='source= and target='):
+        read(text)
+    data = read(text, source='person', target='firm', weight='none')
+    assert edges_of(data) == {('a', 'x'): 1}
+
+
+def test_gephis_word_for_the_direction(read):
+    text = 'Source,Target,Type / b,a,Directed / b,c,'
+    assert [*edges_of(read(text + 'Directed'))] == [('b', 'a'), ('b', 'c')]
+    assert [*edges_of(read(text + 'Undirected'))] == [
+        ('b', 'a'),
+        ('b', 'c'),
+        ('c', 'b'),
+    ]
+    assert edges_of(read(text + 'Undirected', directed=False, merge='sum')) == PATH
+
+
+def test_neo4js_two_sides(read):
+    data = read(':START_ID(Buyer),:END_ID(Item) / 1,1 / 1,2')
+    assert [*edges_of(data)] == [('Item:1', 'Buyer:1'), ('Item:2', 'Buyer:1')]
+
+
+@pytest.mark.parametrize('word', ['NULL', 'NA', r'\N', 'nan'])
+def test_a_missing_end(read, word):
+    text = f'source,target / 1,{word} / 4,{word} / 1,2'
+    with pytest.raises(ValueError, match="line 2.* 2 of 3 edges.*unknown_nodes='drop'"):
+        read(text)
+    dropped = read(text, unknown_nodes='drop')
+    assert (dropped.node_ids, [*edges_of(dropped)]) == ([*'124'], [('1', '2')])
+    assert read(text, unknown_nodes='add').node_ids == [*'124', word]
+    assert read(text, f'id,x / 1,0 / 2,0 / 4,0 / {word},0').num_edges == 6
+
+
+@pytest.mark.parametrize('suffix', ['csv', 'xlsx', 'parquet', None])
+def test_ids_that_a_float_has_rounded(tmp_path, suffix):
+    ids = np.array([1, 2, 3]) + 1234567890123456000
+    exact = pd.DataFrame({'source': ids[:2], 'target': ids[1:]})
+    assert read_graph(exact).num_nodes == 3
+    with pytest.raises(ValueError, match='has lost its last digits'):
+        read_graph(saved(exact.astype(float), suffix, tmp_path, index=False))
+    with pytest.raises(ValueError, match='has lost its last digits'):
+        read_graph(exact, pd.DataFrame({'id': ids.astype(float), 'x': 1}))
+
+
+@pytest.mark.parametrize('suffix', ['csv', 'tsv', 'xlsx'])
+def test_pandas_numbers_for_columns(tmp_path, suffix):
+    def read(*pairs, **options):
+        TABLES[suffix](pd.DataFrame(pairs), path := tmp_path / f'edges.{suffix}')
+        return {*edges_of(read_graph(path, **options))}
+
+    with pytest.raises(ValueError, match='may name the columns.*edges_header=True'):
+        read((5, 7), (7, 9))
+    assert read((5, 7), (7, 9), edges_header=True) == {('5', '7'), ('7', '9')}
+    with pytest.warns(UserWarning, match='skipped line 1.*edges_header=False'):
+        assert read((5, 7), (7, 5)) == {('5', '7')}
+    with pytest.warns(UserWarning, match='skipped line 1'):
+        assert read((5, 7), nodes=pd.DataFrame({'id': [5, 7], 'x': 1})) == {('5', '7')}
+    assert read((1, 0), (1, 2), (2, 1)) == {*NUMBERED}
+    assert read((1, 2), nodes=pd.DataFrame({'id': [0, 1, 2], 'x': 1})) == {*NUMBERED}
+    with pytest.raises(ValueError, match='may name the columns'):
+        read((1, 2), nodes=pd.DataFrame({'x': [7, 8, 9], 'user': [0, 1, 2]}))
+
+
+def test_a_line_of_sizes(read):
+    text = '4 3 / 1 2 / 2 3 / 3 0'
+    with pytest.raises(ValueError, match='may count the nodes.*edges_header=True'):
+        read(text)
+    assert read(text, edges_header=True).num_nodes == 4
+    assert read(text, edges_header=False).num_nodes == 5
+    with pytest.warns(UserWarning, match='skipped line 1'):
+        assert read('4 6 / 0 1 / 0 2 / 0 3 / 1 2 / 1 3 / 2 3').num_edges == 12
+
+
+def test_a_title_is_a_warning(read):
+    with pytest.warns(UserWarning, match='line 1 of edges.csv as a title') as caught:
+        assert edges_of(read('My graph / source,target / a,b / b,c')) == PATH
+    assert caught[0].filename.endswith('conftest.py')
+
+
+def test_neighbours_without_their_suffix(read):
+    text = '5 6 8 / 6 5 7 / 7 6 8 / 8 5 7'
+    with pytest.raises(ValueError, match='.adjlist'):
+        read(text)
+    assert read(text, source=1, target=2, directed=True).edge_weight.max() == 8
+
+
+@pytest.mark.parametrize('delimiter', [',', ' '])
+def test_a_header_in_a_comment(read, delimiter):
+    rows, text = [[0, 1, 5], [1, 0, 6], [2, 1, 7]], io.StringIO()
+    np.savetxt(text, rows, '%d', delimiter, header='index, label, size\nmade today')
+    data = read('source,target / 0,1', text.getvalue())
+    assert (data.x.tolist(), data.y.tolist()) == ([[5], [6], [7]], [1, 0, 1])
+
+
+def test_time_stamps_are_not_flattened(read):
+    tables = 'source,target / a,b', 'id,at / a,1700000001 / b,1700000005'
+    with pytest.raises(ValueError, match=r'\(at\): float32.*dtype=torch.float64'):
+        read(*tables)
+    assert read(*tables, dtype=torch.float64).x.diff(dim=0).item() == 4
+    assert read(*tables, dtype=torch.float32).x.diff(dim=0).item() == 0
+    assert read(tables[0], f'id,x / a,0.3 / b,{0.1 + 0.2}').x.dtype == torch.float32
+
+
+def test_captions_with_one_namesake(tmp_path):
+    graph = nx.path_graph(4)
+    nx.set_node_attributes(graph, dict(enumerate(['Al', 'Bo', 'Cy', 'Al'])), 'label')
+    nx.write_gexf(graph, path := tmp_path / 'g.gexf')
+    assert read_graph(path).y is None
+
+
+def test_tgf_is_refused(read):
+    with pytest.raises(ValueError, match='do not read .tgf'):
+        read('1 ann / 2 bo / # / 1 2', suffix='.tgf')
+
+
+def test_a_sum_without_weights_counts(read):
+    text = 'source,target / a,b / b,a / b,c'
+    assert edges_of(read(text, merge='sum')) == {('a', 'b'): 2, ('b', 'c'): 1}
+    market = '%%MatrixMarket matrix coordinate pattern general / 2 2 2 / 1 2 / 1 2'
+    assert edges_of(read(market, suffix='.mtx', merge='sum')) == {('1', '2'): 2}
+
+
+def test_graphml_with_undeclared_keys_and_an_edge_of_its_own_direction(read):
+    nodes = ''.join(
+        f'<node id="{id}"><data key="age">{age}</data></node>'
+        for id, age in zip('abc', '789')
+    )
+    edges = '<edge source="b" target="a" directed="true"/><edge source="b" target="c"/>'
+    data = read(graphml('', nodes + edges), suffix='.graphml')
+    assert data.x.tolist() == [[7], [8], [9]]
+    assert [*edges_of(data)] == [('b', 'a'), ('b', 'c'), ('c', 'b')]
+
+
+@pytest.mark.parametrize(
+    'kinds, want',
+    [
+        (('directed', 'directed'), [('b', 'a'), ('b', 'c')]),
+        (('directed', 'undirected'), [('b', 'a'), ('b', 'c'), ('c', 'b')]),
+        (('undirected', 'mutual'), [*PATH]),
+    ],
+)
+def test_gexf_with_a_direction_for_each_edge_and_a_list(read, kinds, want):
+    value = '<attvalues><attvalue for="0" value="[1.5, 2]"/></attvalues>'
+    nodes = ''.join(f'<node id="{id}">{value}</node>' for id in 'abc')
+    edges = ''.join(
+        f'<edge id="{id}" source="b" target="{id}" type="{kind}"/>'
+        for id, kind in zip('ac', kinds)
+    )
+    text = (
+        '<gexf xmlns="http://gexf.net/1.3" version="1.3"><graph><attributes class='
+        '"node"><attribute id="0" title="at" type="listfloat"/></attributes>'
+        f'<nodes>{nodes}</nodes><edges>{edges}</edges></graph></gexf>'
+    )
+    assert [*edges_of(read(text, suffix='.gexf'))] == want
