@@ -7,6 +7,8 @@ import io
 import sys
 from typing import NoReturn
 
+from pyg_dagnn.cli import signals
+
 COMMANDS = {
     'train': "learn nodes' classes or values, on a built-in graph or on your own",
     'predict': "predict for a graph's nodes with a saved model",
@@ -53,9 +55,12 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> None:
     from pyg_dagnn.data.messages import AS_FLAGS
+    from pyg_dagnn.training.runs import WHILE_WORKERS_START
 
     AS_FLAGS.set(True)
-    args.run(args)
+    WHILE_WORKERS_START.set(signals.while_workers_start)
+    with signals.unwinding():
+        args.run(args)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

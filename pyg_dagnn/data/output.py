@@ -5,10 +5,7 @@ import csv
 import os
 import re
 import shutil
-import signal
-import sys
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -22,13 +19,12 @@ File = str | os.PathLike[str]
 PARQUET = ('.parquet', '.pq')
 PICKLES = ('.pkl', '.pickle', '.gpickle', '.pt', '.pth', '.joblib')
 UNREAD = """
-    .7z .arrow .avro .db .dimacs .dot .dta .feather .g6 .gdf .gv .h5 .hdf5 .html .json
-    .jsonl .ndjson .npy .ods .orc .pdf .rar .rdata .rds .sav .sqlite .tar .tgz .xgmml
-    .xls .xlsb .xml .yaml .yml .zst
+    .7z .arrow .avro .cyjs .db .dimacs .dl .dot .dta .feather .g6 .gdf .gv .gw .h5 .hdf5
+    .html .json .jsonl .leda .lgl .metis .ndjson .npy .ods .orc .pdf .rar .rdata .rds
+    .s6 .sav .sqlite .tar .tgf .tgz .tlp .vna .xgmml .xls .xlsb .xml .yaml .yml .zst
 """.split()
 _ONLY_READ = ('.xlsx', '.graphml', '.gexf', '.gml', '.npz', '.mtx', '.mat')
 _PACKED = ('.gz', '.bz2', '.xz', '.zip')
-_SIGNALS = [kind for kind in signal.Signals if kind.name in ('SIGTERM', 'SIGHUP')]
 _FORMULA_STARTS = ('=', '+', '-', '@', '\t', '\r')
 _SIGNED_NUMBER = re.compile(r'[-+]\d+(\.\d+)?')
 
@@ -56,38 +52,22 @@ def together() -> Iterator[Callable[[File], Path]]:
         drafts[draft] = target
         return draft
 
-    with _unwinding_on_signals():
-        try:
-            yield draft_of
-            for draft, target in drafts.items():
-                with draft.open('rb+') as file:
-                    os.fsync(file.fileno())
-                if target.exists():
-                    shutil.copymode(target, draft)
-            for draft, target in drafts.items():
-                draft.replace(target)
-        except OSError as error:
-            if current is not None and error.errno is not None:
-                error.filename = os.fspath(current)
-            raise
-        finally:
-            for draft in drafts:
-                draft.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """By default, SIGTERM and SIGHUP end Python without running any `finally`."""
-    ours = []
-    if threading.current_thread() is threading.main_thread():
-        ours = [kind for kind in _SIGNALS if signal.getsignal(kind) == signal.SIG_DFL]
-    for kind in ours:
-        signal.signal(kind, lambda number, _: sys.exit(128 + number))
     try:
-        yield
+        yield draft_of
+        for draft, target in drafts.items():
+            with draft.open('rb+') as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+        for draft, target in drafts.items():
+            draft.replace(target)
+    except OSError as error:
+        if current is not None and error.errno is not None:
+            error.filename = os.fspath(current)
+        raise
     finally:
-        for kind in ours:
-            signal.signal(kind, signal.SIG_DFL)
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
 
 
 def check_writable(path: File, inputs: Iterable[File | None] = ()) -> None:

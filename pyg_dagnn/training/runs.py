@@ -1,12 +1,10 @@
 """Independent runs side by side, one on each core."""
 
-import multiprocessing.resource_tracker
-import signal
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TypeVar
 
 import joblib
@@ -19,6 +17,10 @@ Result = TypeVar('Result')
 
 MAX_SMALL = 250_000  # nodes and edges. Up to here, a second thread gains a run little
 _TORCH = threading.RLock()  # its seed and its thread count belong to the whole process
+# The command sets this, since joblib cannot take a Ctrl-C at that moment.
+WHILE_WORKERS_START: ContextVar[Callable[[], AbstractContextManager[object]]] = (
+    ContextVar('WHILE_WORKERS_START', default=nullcontext)
+)
 
 
 def is_small(data: Data) -> bool:
@@ -44,10 +46,9 @@ def side_by_side(
     calls = (joblib.delayed(_on_one_thread)(run, job) for job in jobs)
     try:
         with joblib.Parallel(
-            workers, return_as='generator', max_nbytes=None
+            workers, _backend(), return_as='generator', max_nbytes=None
         ) as parallel:
-            # The parent reports a Ctrl-C, and joblib cannot take one while it starts.
-            with _postponed(signal.SIGINT), _unheard_by_children(signal.SIGINT):
+            with WHILE_WORKERS_START.get()():
                 results = parallel(calls)
             yield from results
     except TerminatedWorkerError as error:
@@ -59,7 +60,7 @@ def side_by_side(
 
 def worker_count(n_jobs: int | None) -> int:
     with warnings.catch_warnings():  # that a daemon may have no children is no news
-        warnings.filterwarnings('ignore', 'Loky-backed parallel loops cannot')
+        warnings.filterwarnings('ignore', '.*-backed parallel loops cannot')
         return joblib.effective_n_jobs(
             torch.get_num_threads() if n_jobs is None else n_jobs
         )
@@ -77,6 +78,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def _backend() -> str | None:
+    """joblib's active one, unless it forks: torch's threads do not survive that."""
+    active, _ = joblib.parallel.get_active_backend()
+    return None if active.supports_return_generator else 'loky'
+
+
 def _on_one_thread(run: Callable[[Job], Result], job: Job) -> Result:
     with _TORCH:
         threads = torch.get_num_threads()
@@ -85,35 +92,3 @@ def _on_one_thread(run: Callable[[Job], Result], job: Job) -> Result:
             return run(job)
         finally:
             torch.set_num_threads(threads)
-
-
-@contextmanager
-def _postponed(kind: signal.Signals) -> Iterator[None]:
-    """A mask would not do: any other thread may take the signal for this one."""
-    handler = signal.getsignal(kind)
-    if threading.current_thread() != threading.main_thread() or not callable(handler):
-        yield
-        return
-    arrived = threading.Event()
-    signal.signal(kind, lambda *_: arrived.set())
-    try:
-        yield
-    finally:
-        signal.signal(kind, handler)
-        if arrived.is_set():
-            time.sleep(0.2)  # stopped at once, a thread of joblib prints a traceback
-            signal.raise_signal(kind)
-
-
-@contextmanager
-def _unheard_by_children(kind: signal.Signals) -> Iterator[None]:
-    """Processes that start now inherit the block."""
-    if not hasattr(signal, 'pthread_sigmask'):
-        yield
-        return
-    multiprocessing.resource_tracker.ensure_running()  # its start lifts any block
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [kind])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

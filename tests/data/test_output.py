@@ -1,6 +1,3 @@
-import os
-import signal
-
 import pytest
 
 from pyg_dagnn.data.output import atomic, escape, unescape
@@ -13,20 +10,6 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         draft.write_text('half')
         raise KeyboardInterrupt
     assert (path.read_text(), list(tmp_path.iterdir())) == ('old', [path])
-
-
-@pytest.mark.parametrize('name', ['SIGTERM', 'SIGHUP'])
-def test_a_signal_during_a_write_leaves_nothing(tmp_path, name):
-    kind = getattr(signal, name, signal.SIGTERM)
-    before = signal.signal(kind, signal.SIG_DFL)
-    with (
-        pytest.raises(SystemExit, match=str(128 + kind)),
-        atomic(tmp_path / 'out.csv') as draft,
-    ):
-        draft.write_text('half')
-        os.kill(os.getpid(), kind)
-    assert signal.signal(kind, before) == signal.SIG_DFL
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

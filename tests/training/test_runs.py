@@ -4,6 +4,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import pytest
 import torch
 
@@ -60,20 +61,10 @@ def test_inside_a_worker_of_a_pool():
     assert worker.exitcode == 0
 
 
-def test_a_ctrl_c_that_another_thread_takes_waits_for_joblib_to_start(monkeypatch):
-    started = []
-
-    def start(*_):
-        other_thread.submit(signal.raise_signal, signal.SIGINT).result()
-        started.append(True)
-
-    monkeypatch.setattr('joblib.Parallel.__call__', start)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with ThreadPoolExecutor(1) as other_thread, pytest.raises(KeyboardInterrupt):
-        other_thread.submit(int).result()  # so that it does not inherit a block
-        list(side_by_side(abs, [1, 2], 2))
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
-    assert started
+@pytest.mark.parametrize('backend', ['multiprocessing', 'threading'])
+def test_under_joblibs_other_backends(backend):
+    with joblib.parallel_config(backend):
+        assert [*side_by_side(abs, [-1, -2], 2)] == [1, 2]
 
 
 def test_an_error_or_a_lost_worker_reaches_the_caller(set_threads):
