@@ -53,8 +53,7 @@ def fit_shard(
 
         def after(epoch: Epoch) -> None:
             saved.save_if_due()
-            if on_epoch is not None:
-                on_epoch(epoch)
+            task.then_renew(on_epoch)(epoch)
             reseed()
 
         reseed()

@@ -1,7 +1,6 @@
 """Features as a sparse matrix, for the kernels that visit only their non-zeros."""
 
 from contextvars import ContextVar
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,15 +16,21 @@ MIN_SCANNED_SIZE = 1 << 17  # numbers; fewer are multiplied before a scan has be
 
 
 class Constant:
-    """Within `with Constant(x)`, x is trusted not to change, and is scanned once.
+    """Within `with Constant(x)`, layers that are handed x multiply by its matrix.
 
-    x stays what it is, so any model may get it. Layers that are handed this very
-    tensor multiply by its matrix instead.
+    x stays what it is, so any model may get it. It is scanned at each use, unless the
+    owner has said that nothing can change it for now.
     """
 
     def __init__(self, x: Tensor | None) -> None:
-        self.x, self.version = x, None if x is None else _version(x)
+        self.x = x
         self.weights: set[Tensor] = set()  # the parameters that it was multiplied by
+        self.renew(is_safe=False)
+
+    def renew(self, is_safe: bool) -> None:
+        """Forget the last scan. If x `is_safe`, the next one lasts until then."""
+        self._is_safe = is_safe
+        self._scans: list[CSR | None] = []
 
     def __enter__(self) -> 'Constant':
         self._token = _CURRENT.set(self)
@@ -36,15 +41,16 @@ class Constant:
 
     def holds(self, x: Tensor) -> bool:
         """Whether this is x, or what `detach` makes of it, as a checkpoint does."""
-        if self.x is None or _version(x) != self.version:
+        if self.x is None:
             return False
         return x is self.x or (
             _can_scan(x) and _can_scan(self.x) and x.is_set_to(self.x)
         )
 
-    @cached_property
     def matrix(self) -> CSR | None:
-        return None if self.x is None else _compressed(self.x, MAX_DENSITY)
+        if self.x is not None and not (self._is_safe and self._scans):
+            self._scans = [_compressed(self.x, MAX_DENSITY)]
+        return self._scans[0] if self._scans else None
 
 
 _CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
@@ -64,9 +70,10 @@ def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | N
         return None
     constant = _CURRENT.get()
     if constant is not None and constant.holds(x):
-        if constant.matrix is not None and isinstance(weight, torch.nn.Parameter):
+        matrix = constant.matrix()
+        if matrix is not None and isinstance(weight, torch.nn.Parameter):
             constant.weights.add(weight)
-        return constant.matrix
+        return matrix
     if x.layout == torch.strided and not looks_sparse(x):
         return None
     matrix = _compressed(x, MAX_DENSITY if p else MAX_SCANNED_DENSITY)
@@ -97,7 +104,3 @@ def _can_scan(x: Tensor) -> bool:
     has_numbers = type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
     dense = has_numbers and x.layout == torch.strided
     return wide and dense and x.is_cpu and x.dim() == 2
-
-
-def _version(x: Tensor) -> int:
-    return 0 if x.is_inference() else x._version

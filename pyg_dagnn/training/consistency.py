@@ -27,7 +27,7 @@ def drop_rows(task: Task, p: float) -> Tensor:
     """Dropout of whole nodes. Only our own models are sure to take it sparse."""
     x = task.x
     scale = torch.dropout(torch.ones(len(x), dtype=x.dtype, device=x.device), p, True)
-    if not (runs_library_code(task.model) and (matrix := task.constant.matrix)):
+    if not (runs_library_code(task.model) and (matrix := task.constant.matrix())):
         return x * scale[:, None]
     rowptr, col, row = matrix.derive(_indices)
     value = (matrix.value * scale.index_select(0, row)).to(x.dtype)

@@ -76,7 +76,9 @@ def fit(
     """
     config = config or TrainConfig()
     with task_type(model)(model, data) as task:
-        return train(Step(task, config), Progress(model, config), on_epoch)
+        return train(
+            Step(task, config), Progress(model, config), task.then_renew(on_epoch)
+        )
 
 
 def train(
@@ -87,6 +89,7 @@ def train(
     for name in () if config.consistency else CONSISTENCY_SETTINGS:
         if getattr(config, name) != getattr(usual, name):
             warnings.warn(f'{name} has no effect while consistency is 0.', stacklevel=3)
+    step.task.renew()
     try:
         while not progress.is_finished():
             epoch = Epoch(*step(len(progress.result.history)))

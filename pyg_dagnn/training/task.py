@@ -4,7 +4,8 @@ import copy
 import inspect
 import math
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
 from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.ops.nonzeros import Constant
 from pyg_dagnn.training.objective import REGRESS, objective_of, shown
+
+T = TypeVar('T')
 
 _NOT_CALLED = {'__init__', '__repr__', 'extra_repr', 'init_conv', 'reset_parameters'}
 SPLITS = ('train_mask', 'val_mask', 'test_mask')
@@ -62,6 +65,20 @@ class Task:
         for weight, original in self._originals:
             weight.data = original.copy_(weight.data)
         self.constant.__exit__()
+
+    def renew(self) -> None:
+        """Read the features again. A scan lasts while only our own code runs."""
+        self.constant.renew(is_safe=runs_library_code(self.model))
+
+    def then_renew(self, on_epoch: Callable[[T], object] | None) -> Callable[[T], None]:
+        """A user's callback, which may have changed the features."""
+
+        def call(epoch: T) -> None:
+            if on_epoch is not None:
+                on_epoch(epoch)
+                self.renew()
+
+        return call
 
     def total(self, x: Tensor) -> Tensor:
         """The sum over the processes that share the graph. Here there is one."""

@@ -189,3 +189,23 @@ def test_a_reentrant_checkpoint_repeats_the_dropout_mask():
         fit(model, communities(), SHORT)
         states.append(model.state_dict())
     assert_close(*states)
+
+
+@pytest.mark.parametrize('where', ['on_epoch', 'a hook'])
+def test_an_edit_of_the_features_during_fit_is_seen(where):
+    def losses(edit):
+        torch.manual_seed(0)
+        data = communities()
+        data.x = data.x * (torch.rand_like(data.x) < 0.1)
+        model, on_epoch = DAGNN(data.num_features, 16, 3, dropout=0.0), None
+        if where == 'on_epoch':
+            on_epoch = lambda _: edit(data.x)  # noqa: E731
+        else:
+            model.register_forward_hook(lambda *_: edit(data.x) and None)
+        result = fit(model, data, TrainConfig(epochs=2, lr=1e-9), on_epoch=on_epoch)
+        return [epoch.train_loss for epoch in result.history]
+
+    before, after = losses(lambda x: None), losses(lambda x: x.numpy().fill(0))
+    assert before[1] == pytest.approx(before[0]) and after[1] != pytest.approx(
+        before[1]
+    )
