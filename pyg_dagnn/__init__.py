@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pyg_dagnn.prediction.predictor import NodePredictor
     from pyg_dagnn.training import TrainConfig, fit
 
+__version__ = '0.4.0'
+
 __all__ = [
     'APPNP',
     'DAGNN',

@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from pyg_dagnn import DAGNNProp, GCNConv, GPRProp
-from tests.oracle import EQUATIONS
+from tests.oracle import EQUATIONS, needs_torch_sparse
 
 settings.register_profile(
     'seeded',
@@ -27,6 +27,11 @@ def pytest_configure():
 
         if not (WITH_TORCH_SPARSE and WITH_TORCH_SCATTER):
             raise pytest.UsageError('torch-sparse and torch-scatter are required here')
+
+
+def pytest_itemcollected(item):
+    if needs_torch_sparse.mark in item.iter_markers('skipif'):
+        item.add_marker('torch_sparse')
 
 
 def pytest_collection_finish():

@@ -1,7 +1,8 @@
-"""Programs and files of releases. Commit d00bef8 wrote released/, and 5e745e0 *-v2."""
+"""Files of releases: d00bef8 wrote released/, 5e745e0 *-v2, and 712702e *-v3."""
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -9,13 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from torch import Tensor
 from torch.testing import assert_close
-from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn import GCNConv, NodePredictor
-from pyg_dagnn.nn.base import GCNLayer
-from tests.oracle import dense_adjacency, random_graph
+import pyg_dagnn
+from pyg_dagnn import NodePredictor
 
 RELEASED = Path(__file__).parent / 'released'
 
@@ -28,24 +26,11 @@ def test_pickled_modules(script):
         assert_close(module(*saved['inputs']), want)
 
 
-def test_every_module_pickled_by_the_second_release():
-    saved = torch.load(RELEASED / 'modules-v2.pt', weights_only=False)
+@pytest.mark.parametrize('version', [2, 3])
+def test_every_module_pickled_by_a_later_release(version):
+    saved = torch.load(RELEASED / f'modules-v{version}.pt', weights_only=False)
     for module, want in zip(saved['modules'], saved['outputs'], strict=True):
         assert_close(module(*saved['inputs']), want)
-
-
-class TwoHops(GCNLayer):
-    def forward(self, x: Tensor, edge_index: Adj, weight: OptTensor = None) -> Tensor:
-        adj = self._adjacency(x, edge_index, weight, 3)
-        return self._hop(self._hop(x, adj), adj)
-
-
-def test_a_layer_written_on_gcn_layer():
-    layer, x, graph = TwoHops(), torch.randn(9, 3).double(), random_graph()
-    want = dense_adjacency(layer, *graph, 9).matrix_power(2) @ x
-    assert_close(layer(x, *graph), want)
-    assert_close(torch.jit.script(layer)(x, *graph), want)
-    assert isinstance(GCNConv(1, 1), GCNLayer)
 
 
 def second_tables():
@@ -72,6 +57,22 @@ def test_a_predictor_of_the_second_release(name):
     )
 
 
+def test_a_model_of_the_third_release(tmp_path):
+    nodes, edges = second_tables()
+    nodes['id'] = 'patient-' + nodes.id.astype(str)
+    edges = 'patient-' + edges[(edges != 7).all(axis=1)].astype(str)
+    predictor = NodePredictor.load(RELEASED / 'model-v3.pt')
+    want = json.loads((RELEASED / 'predictions-v3.json').read_text())
+    got = predictor.predict(nodes, edges).probability.tolist()
+    assert got == pytest.approx(want, abs=1e-5)
+    # That release took merge='sum' without weights, and did not count.
+    predictor._fitted().schema.reading['merge'] = 'sum'
+    repeated = pd.concat([edges, edges[:9]])
+    assert predictor.predict(nodes, repeated).probability.tolist() == got
+    predictor.save(tmp_path / 'model.pt')
+    assert b'patient' not in (tmp_path / 'model.pt').read_bytes()
+
+
 def test_a_checkpoint_of_the_second_release_resumes_to_its_result(run):
     shutil.copy(RELEASED / 'checkpoint-v2.pt', 'checkpoint.pt')
     # Without dropout: its masks followed SciPy's order of the nodes, which varies.
@@ -79,3 +80,15 @@ def test_a_checkpoint_of_the_second_release_resumes_to_its_result(run):
     assert run(f'train {flags} --json')['test_accuracy'] == pytest.approx(332 / 1500)
     losses = torch.load('checkpoint.pt')['history'][-1][:2]
     assert losses == pytest.approx([2.107329, 2.147828], abs=1e-5)
+
+
+def test_the_version_is_the_same_everywhere(pytestconfig):
+    root, version = pytestconfig.rootpath, pyg_dagnn.__version__
+    assert f'version: {version}\n' in (root / 'CITATION.cff').read_text()
+    assert (root / 'CHANGELOG.md').read_text().split('\n## ')[1].startswith(version)
+
+
+def test_no_torch_is_allowed_on_which_a_file_can_run_code(pytestconfig):
+    """CVE-2026-24747 is a hole in `weights_only=True` before torch 2.10."""
+    text = (pytestconfig.rootpath / 'setup.cfg').read_text()
+    assert tuple(map(int, re.findall(r'torch>=(\d+)\.(\d+)', text)[0])) >= (2, 10)

@@ -37,12 +37,9 @@ class Scriptable(HopLayer):
         '_cached_edge_index', '_cached_adj_t', '_cached_x', '_cached_h'
     ]  # fmt: skip
 
-    # These two serve eager calls too, for layers that were written on `GCNLayer`.
     def _adjacency(
-        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor, channels: int = 0
+        self, x: Tensor, edge_index: Adj, edge_weight: OptTensor
     ) -> Normalized:
-        if not jit.is_scripting():
-            return self.prepare(x, edge_index, edge_weight)
         if not self.normalize:
             return Normalized(edge_index, edge_weight)
         n, loops = x.size(self.node_dim), self.add_self_loops
@@ -57,8 +54,6 @@ class Scriptable(HopLayer):
         return Normalized(index, weight)
 
     def _hop(self, x: Tensor, adj: Normalized) -> Tensor:
-        if not jit.is_scripting():
-            return adj(x)
         # propagate_type: (x: Tensor, edge_weight: OptTensor)
         return self.propagate(adj.edges, x=x, edge_weight=adj.weight, size=None)
 
@@ -120,7 +115,7 @@ def _generate_propagate(layer: Scriptable) -> None:
 
 
 def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
-    if not jit.is_scripting():
+    if not jit.is_scripting():  # scripting leaves this function on the eager layer too
         return type(self).forward(self, x, edge_index, edge_weight)
     return self._loop(x, self._adjacency(x, edge_index, edge_weight))
 
