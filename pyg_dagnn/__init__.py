@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyg_dagnn.acceleration import accelerate, routes
+    from pyg_dagnn.acceleration import accelerate, compare, routes
     from pyg_dagnn.nn import (
         APPNP,
         DAGNN,
@@ -44,6 +44,7 @@ __all__ = [
     'TAGConv',
     'TrainConfig',
     'accelerate',
+    'compare',
     'fit',
     'routes',
 ]
@@ -55,6 +56,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
     homes = {
         'accelerate': 'acceleration',
+        'compare': 'acceleration',
         'routes': 'acceleration',
         'TrainConfig': 'training',
         'fit': 'training',

@@ -1,5 +1,20 @@
-"""`accelerate`: the fused path of any PyG model, derived from its `message`."""
+"""`accelerate`: one plan for each `propagate` of any PyG model.
 
-from pyg_dagnn.acceleration.switch import accelerate, routes
+PyG's own `propagate` and the user's own `message` run, on tensors that only note what
+is done to them. What they noted goes through four stages, each a file:
 
-__all__ = ['accelerate', 'routes']
+1. `record` notes the operations of `vocabulary`, and gives an `expression`.
+2. `rewrite` makes that cheaper, by a table of rules.
+3. `lower` turns it into a plan: our operators, generated kernels and torch.
+4. `run` carries the plan out.
+
+`switch` puts us into a model, and `layers` into one layer's call. `stand_in` is the
+tensor that a user's code gets, and `places` keeps its place in autograd's graph.
+`features` finds sparse input, and `copies` has the layers that gain only as a whole.
+"""
+
+from pyg_dagnn.acceleration.comparison import compare
+from pyg_dagnn.acceleration.report import routes
+from pyg_dagnn.acceleration.switch import accelerate
+
+__all__ = ['accelerate', 'compare', 'routes']

@@ -1,45 +1,173 @@
-"""Finds the features that are mostly zeros among the arguments of a call."""
+"""Sees torch's calls on real tensors, where a recording has to start from one.
 
-import weakref
-from collections.abc import Iterable, Iterator
+Those are features that are mostly zeros, wherever they are kept, and the edges' own
+features. A mode of torch sees the calls, so the user's tensors stay as they are.
+"""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data.data import BaseData
+from torch.overrides import TorchFunctionMode
 
-from pyg_dagnn.acceleration.deferred import StandIn
-from pyg_dagnn.acceleration.scope import Mode, Scope
-from pyg_dagnn.dispatch.modules import has_compiled_part
-from pyg_dagnn.ops.nonzeros import MIN_SCANNED_SIZE, looks_sparse
+from pyg_dagnn import internals, modes, ops
+from pyg_dagnn.acceleration.expression import EDGES
+from pyg_dagnn.acceleration.record import copy_of, of_features
+from pyg_dagnn.acceleration.rewrite import SPARSE
+from pyg_dagnn.acceleration.run import Features
+from pyg_dagnn.acceleration.scope import Scope, current_scope
+from pyg_dagnn.acceleration.stand_in import apply, stand_in_for
+from pyg_dagnn.acceleration.vocabulary import SPELLINGS, Function
+from pyg_dagnn.dispatch.modules import is_plain
+from pyg_dagnn.ops.dropout import draw_seed
+from pyg_dagnn.ops.nonzeros import FINDINGS, Findings, looks_sparse, nonzeros
 
-
-class Features(StandIn):
-    """The user's own tensor, which has this class for the length of a call.
-
-    No container has to be rebuilt, and whatever bypasses the rules finds the numbers.
-    """
-
-    def settle(self) -> None:
-        self.__class__ = Tensor  # type: ignore[assignment]
-
-
-def mark_features(scope: Scope, arguments: Iterable[object]) -> None:
-    for x in _large_tensors(arguments):
-        if Mode.now().may_reorder() and looks_sparse(x):
-            if has_compiled_part(scope.module):
-                return  # a compiler cannot look into a stand-in
-            x.__class__ = Features
-            scope.waiting[id(x)] = weakref.ref(x)
+MAX_CALLS = (
+    100  # of torch, after which a model that has shown no features is left alone
+)
 
 
-def _large_tensors(values: Iterable[object]) -> Iterator[Tensor]:
-    for value in values:
-        if type(value) is Tensor:
-            if value.numel() >= MIN_SCANNED_SIZE:
-                yield value
-        elif isinstance(value, (tuple, list)):
-            yield from _large_tensors(value)
-        elif isinstance(value, dict):
-            yield from _large_tensors(value.values())
-        elif isinstance(value, BaseData):
-            for store in value.node_stores:
-                yield from _large_tensors(store.values())
+class Watch(TorchFunctionMode):
+    """On from a model's start. It slows each call of torch, so if no features have
+    turned up by the first layer, it is off but for the layers that ask for it."""
+
+    is_on = False
+    calls = 0
+
+    def __init__(self) -> None:
+        self.findings = Findings()
+
+    def turn(self, on: bool) -> None:
+        if on and not self.is_on:
+            internals.push_mode(self)
+            self.is_on = True
+        elif self.is_on and not on:
+            self.is_on = not internals.pop_mode(self)
+
+    def call(self, function: Callable[..., object], *args: object) -> object:
+        tokens = WATCH.set(self), FINDINGS.set(self.findings)
+        self.turn(True)
+        try:
+            return function(*args)
+        finally:
+            self.turn(False)
+            WATCH.reset(tokens[0])
+            FINDINGS.reset(tokens[1])
+
+    def __torch_function__(
+        self,
+        func: Function,
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        kwargs = kwargs or {}
+        if not torch.compiler.is_compiling():
+            self.calls += 1
+            if func in _STARTS and {*types} <= {Tensor} and (scope := current_scope()):
+                out = _start(scope, func, args, kwargs)
+                if out is not None:
+                    return out
+        return func(*args, **kwargs)
+
+
+WATCH: ContextVar[Watch | None] = ContextVar('watch', default=None)
+
+
+def is_wanted(arguments: Iterable[object]) -> bool:
+    """Whether a layer's arguments have sparse features, or features for its edges."""
+    edges, rows = set(), set()
+    for value in arguments:
+        for x in value if type(value) is tuple else (value,):
+            if type(x) is Tensor and x.dim() == 2:
+                if not x.is_floating_point():
+                    edges.add(x.size(1))
+                elif looks_sparse(x):
+                    return True
+                else:
+                    rows.add(x.size(0))
+    return not edges.isdisjoint(rows)
+
+
+def _start(
+    scope: Scope, func: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Tensor | None:
+    try:
+        words = args if func is F.dropout else SPELLINGS[func](*args, **kwargs)
+    except (AttributeError, TypeError):
+        return None
+    if func is F.dropout:
+        return _dropout(scope, *args, **kwargs)  # type: ignore[arg-type]
+    match words:
+        case ('linear', Tensor() as x, Tensor() as weight, bias) if is_plain(x):
+            return _linear(scope, x, weight, bias)
+        case ('mul', Tensor() as a, Tensor() | int() | float() as b) if scope.is_layer:
+            return _scaled(scope, a, b) if a.dim() == 2 else _scaled(scope, b, a)
+    return None
+
+
+def _dropout(
+    scope: Scope,
+    x: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+) -> Tensor | None:
+    if inplace or not (training and isinstance(p, float) and 0 < p < 1):
+        return None
+    if not (scope.memory.dropout and x.layout == torch.strided and looks_sparse(x)):
+        return None
+    mode = modes.now()
+    if not mode.may_draw() or internals.has_compiled_part(scope.module):
+        return None  # a compiler cannot look into a stand-in
+    if (matrix := nonzeros(x, p=p)) is None or not matrix.value.sum().isfinite():
+        return None
+    return stand_in_for(of_features(scope, mode, Features(matrix, p, draw_seed())))
+
+
+def _linear(
+    scope: Scope, x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor | None:
+    if x.dim() == 2 and x.size(0) == scope.edges and x.is_floating_point():
+        return apply(scope, 'linear', (x, weight, bias), copy_of(x, EDGES))
+    if not (looks_sparse(x) and modes.now().may_reorder()):
+        return None
+    fits = is_plain(weight) and weight.dim() == 2 and weight.is_cpu and len(weight) > 0
+    if bias is not None:
+        fits = (
+            fits
+            and is_plain(bias)
+            and (*bias.shape, bias.dtype) == (len(weight), x.dtype)
+        )
+    if not fits or (matrix := nonzeros(x, weight)) is None:
+        return None
+    scope.gains[SPARSE] = None
+    return ops.sparse_linear(matrix, weight, bias, 0.0)
+
+
+def _scaled(scope: Scope, x: Tensor | float, factor: Tensor | float) -> Tensor | None:
+    """As GINConv scales its own rows, ahead of a linear layer."""
+    if isinstance(factor, Tensor) and factor.numel() > 1:
+        return None
+    if not (isinstance(x, Tensor) and looks_sparse(x)):
+        return None
+    mode = modes.now()
+    if not mode.may_reorder() or internals.has_compiled_part(scope.module):
+        return None
+    if (matrix := nonzeros(x)) is None:
+        return None
+    start = of_features(scope, mode, Features(matrix))
+    return apply(scope, 'mul', (x, factor), start)
+
+
+_STARTS = {
+    F.dropout,
+    F.linear,
+    *(
+        getattr(home, name)
+        for home in (torch, Tensor)
+        for name in ('matmul', 'mm', 'mul')
+    ),
+}

@@ -1,42 +1,47 @@
-"""One call of a `MessagePassing` layer that is not ours: which route, and why."""
+"""One call of a `MessagePassing` layer: its gathers are recorded, and its sums planned.
+
+PyG's own `propagate` runs. We take the place of its `_index_select`, and of the call of
+its `aggr_module`.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
+import torch
 import torch_geometric
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch_geometric.nn import MessagePassing
 
-from pyg_dagnn.acceleration import attention, messages
-from pyg_dagnn.acceleration.namesakes import NAMESAKES, Arguments, run_as
-from pyg_dagnn.acceleration.scope import Mode, Refused, Scope
-from pyg_dagnn.dispatch import cache
-from pyg_dagnn.dispatch.modules import overrides, step_is_hooked
-from pyg_dagnn.dispatch.routing import FUSED, Route, reduction
+from pyg_dagnn import internals, modes
+from pyg_dagnn.acceleration import copies, features, narrowing
+from pyg_dagnn.acceleration.expression import EDGES, NODES, ROWS
+from pyg_dagnn.acceleration.lower import PRODUCT
+from pyg_dagnn.acceleration.record import Record, note, of_nodes
+from pyg_dagnn.acceleration.rewrite import SPARSE
+from pyg_dagnn.acceleration.scope import Memory, Scope, current_scope
+from pyg_dagnn.acceleration.stand_in import StandIn, is_waiting, stand_in_for, use
+from pyg_dagnn.dispatch import routing
+from pyg_dagnn.dispatch.layer import HopLayer
+from pyg_dagnn.dispatch.modules import is_plain
+from pyg_dagnn.dispatch.routing import FUSED, PYG, Route
+from pyg_dagnn.graph import Ends
 
-PYG = 'pyg'
-TINY = Route(PYG, messages.TOO_SMALL)
-UNFUSABLE = Route(PYG, messages.NO_SUM)
 MIN_SIZE = 4096  # numbers, in the largest argument of a layer
-KNOWN_VERSIONS = ('2.6.', '2.7.', '2.8.')  # whose own layers' equations we have checked
-_STEPS = ('propagate', 'message', 'aggregate', 'message_and_aggregate', 'edge_update')
-_SIGNATURES = {
-    '_index_select': ['self', 'src', 'index'],
-    'aggregate': ['self', 'inputs', 'index', 'ptr', 'dim_size'],
-}
+TINY = Route(PYG, routing.TOO_SMALL)
+_GATHER = '_index_select'
 
 
 def unknown_insides(layer: MessagePassing) -> str | None:
     """What we rely on that this version of PyG does not have, if anything."""
-    state = ['_explain', '_decomposed_layers']
-    state += [f'_{s}_forward{when}_hooks' for s in _STEPS for when in ('', '_pre')]
-    missing = [name for name in state if name not in layer.__dict__]
-    for name, parameters in _SIGNATURES.items():
-        method = getattr(MessagePassing, name, None)
-        if method is None or list(inspect.signature(method).parameters) != parameters:
-            missing.append(name)
+    missing = [name for name in routing.STATE if name not in layer.__dict__]
+    method = getattr(MessagePassing, _GATHER, None)
+    if not method or [*inspect.signature(method).parameters] != [
+        'self',
+        'src',
+        'index',
+    ]:
+        missing.append(_GATHER)
     if missing:
         return f'PyG {torch_geometric.__version__} has changed {missing[0]}'
     return None
@@ -56,74 +61,186 @@ def is_tiny(arguments: Iterable[object]) -> bool:
     return True
 
 
-def why_not(layer: MessagePassing) -> str | None:
-    """Why the layer has to run as in PyG, whatever its input."""
-    if layer._explain:
-        return 'an explainer masks the messages'
-    if layer._decomposed_layers > 1:
-        return 'decomposed_layers is above 1'
-    for step in _STEPS:
-        if step_is_hooked(layer, step):
-            return f'{step} has a hook'
-    for step in _SIGNATURES:
-        if overrides(layer, MessagePassing, step):
-            return f'{step} is overridden'
-    if reduction(layer) is None:
-        return 'aggr is not a plain sum or mean'
-    if is_in_torch_dispatch_mode() and Mode.now().checkpoint:
-        return 'a selective checkpoint counts the operations'
-    return None
-
-
-def run(
+def call(
     layer: MessagePassing,
-    scope: Scope,
-    args: Sequence[Tensor],
-    kwargs: Mapping[str, Tensor],
-) -> object:
-    """Call the layer, on the fastest route."""
-    if (ours := NAMESAKES.get(type(layer).forward)) and is_as_in_pyg(layer):
-        out = run_as(ours, layer, Arguments(*args, **kwargs))
-        if out is not None:
-            scope.gains[f'it runs as our {ours.__name__}'] = None
-            return out
-    if forward := attention.FORWARDS.get(type(layer).forward):
-        try:
-            if not is_as_in_pyg(layer):
-                raise Refused("a step is not PyG's own, of a version that we know")
-            out = forward(layer, *args, **kwargs)
-            scope.gains['attention is one operator'] = None
-            return out
-        except Refused as reason:
-            scope.remarks[f'its softmax is not fused: {reason}'] = None
-    steps: dict[str, Callable[..., Tensor]] = {
-        '_index_select': messages.gather,
-        'aggregate': messages.aggregate,
-    }
-    for name, step in steps.items():
-        layer.__dict__[name] = partial(step, layer)
+    memory: Memory,
+    method: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> tuple[object, Route | None]:
+    """A method of the layer's class, and the route that it took, if it had messages."""
+    scope, watch = Scope(layer, memory, is_layer=True), features.WATCH.get()
+    assert watch is not None
+    copy = copies.COPIES.get(method)
+    if copy is None or not copy.finds_features:
+        watch.turn(features.is_wanted((*args, *kwargs.values())))
+    state = layer.__dict__
+    is_ours = _GATHER not in state  # and not another thread's, or the user's
+    if is_ours:
+        state[_GATHER] = partial(gather, layer)
     try:
-        return type(layer)._call_impl(layer, *args, **kwargs)
+        function = method if copy is None else partial(copies.run, copy, scope, method)
+        out = scope.call(function, (layer, *args), kwargs)
     finally:
-        for name in steps:
-            layer.__dict__.pop(name, None)  # another thread may have been first
-        cache.hold(layer, scope.patterns)
+        if is_ours:
+            del state[_GATHER]
+    memory.held = scope.held
+    if not scope.gains.keys() <= {SPARSE}:
+        return out, Route(FUSED, '; '.join([*scope.gains, *scope.obstacles]))
+    if isinstance(layer, HopLayer):
+        return out, None  # it has noted its own
+    reasons = [*scope.obstacles] or ['it gathered no rows of channels']
+    return out, Route(PYG, '; '.join(reasons))
 
 
-def is_as_in_pyg(layer: MessagePassing) -> bool:
-    """Whether every step is PyG's own, in a version that we know."""
-    if not torch_geometric.__version__.startswith(KNOWN_VERSIONS):
-        return False
-    for step in ('forward', 'update', 'edge_updater', *_STEPS):
-        home = getattr(getattr(layer, step), '__module__', '')
-        generated = home.endswith(f'_{step}')
-        if not (generated or home.startswith('torch_geometric.')):
-            return False
-    return True
+def gather(layer: MessagePassing, src: Tensor, index: Tensor) -> Tensor:
+    scope = current_scope()
+    if scope is not None and scope.module is layer:
+        with internals.without_overrides():
+            out = _gathered(scope, layer, src, index)
+        if out is not None:
+            return out
+    return type(layer)._index_select(layer, src, index)
 
 
-def route_taken(scope: Scope) -> Route:
-    if scope.gains:
-        return Route(FUSED, '; '.join([*scope.gains, *scope.remarks, *scope.refusals]))
-    reasons = [*scope.refusals] or ['it gathered no messages']
-    return Route(PYG, '; '.join(reasons))
+def aggregate(
+    x: StandIn,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
+    dim_size: int | None = None,
+    dim: int = -2,
+) -> Tensor | None:
+    """The call of the layer's `aggr_module`, if it can be planned."""
+    scope = current_scope()
+    assert scope is not None
+    scope.edges = 0
+    how = routing.aggregation(scope.module, ptr is not None or not x.is_cpu)
+    if how is None:
+        scope.obstacles['aggr is not a plain sum, mean, max or min'] = None
+        return None
+    if index is None or (out := _reduced(x, index, dim_size, dim, how)) is None:
+        return None
+    may_wait = out.mode.may_reorder() and narrowing.may_follow(scope.module, x.size(-1))
+    if may_wait and out.plan().notes == (PRODUCT,):
+        out.shorten()
+        scope.gains[PRODUCT] = None
+        return stand_in_for(out)
+    return out.result()
+
+
+def _scatter(
+    out: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str = 'sum',
+    *,
+    include_self: bool = True,
+) -> Tensor | None:
+    """As `scatter` ends, for a layer whose own `aggregate` calls that."""
+    if type(src) is not StandIn or not is_plain(out) or index.shape != src.shape:
+        return None
+    rest = [n for n in range(src.dim()) if n != dim % src.dim()]
+    if any(index.stride(n) and index.size(n) > 1 for n in rest):
+        return None
+    if (reduce, include_self) != ('sum', True):
+        is_fresh = out.is_cpu and not (include_self or out.requires_grad or out.any())
+        if reduce not in ('amax', 'amin') or not is_fresh:
+            return None
+    if [out.size(n) for n in rest] != [
+        src.size(n) for n in rest
+    ] or out.dtype != src.dtype:
+        return None
+    index = index.movedim(dim, -1)[(0,) * len(rest)]
+    total = _reduced(src, index, out.size(dim), dim, reduce.removeprefix('a'))
+    return None if total is None else out.add_(total.result())
+
+
+def _index_add(
+    out: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor | None:
+    if alpha != 1 or index.dim() != 1 or len(index) != source.size(dim):
+        return None
+    shape = [len(index) if n == dim % out.dim() else 1 for n in range(out.dim())]
+    return _scatter(out, dim, index.view(shape).expand(source.shape), source)
+
+
+StandIn.sums = {
+    Tensor.index_add_: _index_add,
+    Tensor.scatter_add_: _scatter,
+    Tensor.scatter_reduce_: _scatter,
+}
+
+
+def _reduced(
+    x: StandIn, index: Tensor, size: int | None, dim: int, how: str
+) -> Record | None:
+    scope, mode = current_scope(), modes.now()
+    if scope is None or not size or not is_waiting(x, mode) or x.record.on != EDGES:
+        return None
+    m, axis = x.record, dim % x.dim()
+    if m.sample.size(axis) != ROWS or index.shape != (m.rows,):
+        return None
+    if reason := routing.why_not_for(m.rows, size, 'targets'):
+        scope.obstacles[reason] = None
+        return None
+    if (targets := _ends(scope, index, size, x)) is None:
+        return None
+    use(m)
+    out = Record(m.sample, NODES, size)
+    return note(scope, mode, 'reduce', (m, targets, axis, how), out)
+
+
+def _gathered(
+    scope: Scope, layer: MessagePassing, src: Tensor, index: Tensor
+) -> Tensor | None:
+    dim, is_lazy = layer.node_dim, type(src) is StandIn
+    if not (is_lazy or is_plain(src)) or not src.is_floating_point():
+        return None
+    # One number for each node, such as `deg_j`, is a weight and not a row.
+    if not -src.dim() <= dim < src.dim() - 1 or dim == -1 or src.numel() == 0:
+        return None
+    axis, edges, rows = dim % src.dim(), index.numel(), src.size(dim)
+    if (channels := src.numel() // rows) == 1:
+        return None
+    mode = modes.now()
+    reason = (
+        routing.why_not_worth(src, edges, channels)
+        or routing.why_not_for(edges, rows, 'sources')
+        or mode.obstacle
+        or routing.why_watched(layer)
+    )
+    if reason:
+        scope.obstacles[reason] = None
+        return None
+    if (sources := _ends(scope, index, rows, src)) is None:
+        return None
+    # Only sums of constants are chained: a learned one is mostly needed whole as well.
+    if (
+        is_waiting(src, mode)
+        and src.record.on == NODES
+        and not src.requires_grad
+        and src.record.size < narrowing.MAX_SIZE
+    ):
+        x = src.record
+        use(x)
+    else:
+        x = of_nodes(scope, mode, src.settle() if type(src) is StandIn else src, axis)
+    scope.edges = edges
+    return stand_in_for(
+        note(scope, mode, 'gather', (x, sources, axis), Record(x.sample, EDGES, edges))
+    )
+
+
+def _ends(scope: Scope, index: Tensor, size: int, x: Tensor) -> Ends | None:
+    if type(index) is not Tensor and hasattr(index, 'as_tensor'):
+        index = index.as_tensor()  # without what an `Index` knows about itself
+    if index.dtype != torch.int64 or index.device != x.device or index.dim() != 1:
+        scope.obstacles["edge_index is not of type long, on x's device"] = None
+        return None
+    try:
+        ends = Ends.shared(index, size)
+    except IndexError:
+        return None  # PyG raises its own error
+    scope.held.append(ends)
+    return ends

@@ -1,102 +1,96 @@
 """The extent of one call, beyond which no stand-in lives."""
 
+import sys
 import weakref
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from pathlib import Path
 
-import torch
 from torch import Tensor
 from torch.nn import Module
 
-from pyg_dagnn.ops.backend import active_transform
+from pyg_dagnn.acceleration.places import Node
+
+_HELPERS = ('utils.', 'nn.dense.', 'nn.norm.', 'nn.models.mlp')  # of PyG's layers
+_NOT_THE_LAYER = (
+    'torch.',
+    'pyg_dagnn.acceleration.',
+    *(f'torch_geometric.{name}' for name in _HELPERS),
+)
 
 
-class Mode(NamedTuple):
-    """The state of torch that decides what an operation does."""
+class Memory:
+    """What an accelerated module keeps from call to call."""
 
-    grad: bool
-    autocast: bool
-    checkpoint: bool  # or anything else that watches what autograd saves
-    transform: str | None
-
-    @classmethod
-    def now(cls) -> 'Mode':
-        return cls(
-            torch.is_grad_enabled(),
-            torch._C._is_any_autocast_enabled(),
-            torch._C._autograd._top_saved_tensors_default_hooks(False) is not None,
-            active_transform(),
-        )
-
-    def may_reorder(self) -> bool:
-        """Whether operations may run in another order than they were written in.
-
-        Autocast would round others, and a checkpoint repeats them as written.
-        """
-        return not (self.autocast or self.checkpoint or self.transform)
-
-    def may_draw(self) -> bool:
-        """Whether torch's dropout may be replaced by ours.
-
-        A reentrant checkpoint runs without gradients, and again in the backward pass.
-        Only one of the two runs might be ours, so neither is.
-        """
-        in_backward = torch._C._current_graph_task_id() != -1
-        return self.may_reorder() and self.grad and not in_backward
+    def __init__(self, dropout: bool) -> None:
+        self.dropout = dropout  # whether we may draw the masks
+        self.work = 0  # what kernels would have sped up, which earns their compilation
+        self.held: list[object] = []  # the last call's graphs, for `recall` to find
 
 
-class Refused(Exception):
-    """Why a shortcut for a whole layer does not apply to this call."""
+class Tape:
+    """The nodes of a layer's call, and of the layers inside it."""
 
+    is_needed = False  # whether a gradient may yet pass through them
 
-def settle(x: Tensor | None) -> None:
-    """Make x a plain tensor, unless it has become one already."""
-    if method := getattr(x, 'settle', None):
-        method()
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
 
 
 class Scope:
     """The call of a whole model, or of one layer in it."""
 
-    def __init__(self, module: Module, dropout: bool) -> None:
+    edges = 0  # how many there are, from a gather up to its aggregation
+    is_stopped = False
+
+    def __init__(self, module: Module, memory: Memory, is_layer: bool) -> None:
         self.module = module
-        self.dropout = dropout  # whether we may draw the masks
-        self.outer = _CURRENT.get()
-        self.waiting: dict[int, weakref.ref[Tensor]] = {}
+        self.memory = memory
+        self.is_layer = is_layer
+        outer = CURRENT.get()
+        self.is_inner = outer is not None and outer.is_layer
+        self.tape: Tape = outer.tape if outer and outer.is_layer else Tape()
+        self.waiting: list[weakref.ref[Tensor]] = []
+        self.held: list[object] = []
         self.gains: dict[str, None] = {}  # in the order in which they were noted
-        self.remarks: dict[str, None] = {}
-        self.refusals: dict[str, None] = {}
-        self.doubt: str | None = None  # why the last rows were gathered after all
-        self.patterns: list[object] = []
+        self.obstacles: dict[str, None] = {}
 
-    def __enter__(self) -> 'Scope':
-        self._token = _CURRENT.set(self)
-        return self
+    def call(
+        self,
+        function: Callable[..., object],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        tape, token = self.tape, CURRENT.set(self)
+        try:
+            out = function(*args, **kwargs)
+            # What somebody still holds gets its numbers. The rest was never needed.
+            for reference in self.waiting:
+                if (x := reference()) is not None and type(x) is not Tensor:
+                    x.settle()  # type: ignore[attr-defined]
+        finally:
+            CURRENT.reset(token)
+        if not self.is_inner:
+            for node in () if tape.is_needed else tape.nodes:
+                node.args = ()  # and so the copies of its tensors go
+            tape.nodes.clear()
+        return out
 
-    def __exit__(self, *_: object) -> None:
-        _CURRENT.reset(self._token)
-        self.settle()
-
-    def settle(self) -> None:
-        """Compute what somebody still holds. The rest was never needed."""
-        while self.waiting:
-            # No name holds the weak reference, which would keep x from being swapped.
-            settle(self.waiting.popitem()[1]())
-
-
-class NoScope:
-    """Within it, code sees only plain tensors."""
-
-    def __enter__(self) -> None:
-        scope = _CURRENT.get()
-        while scope is not None:
-            scope.settle()
-            scope = scope.outer
-        self._token = _CURRENT.set(None)
-
-    def __exit__(self, *_: object) -> None:
-        _CURRENT.reset(self._token)
+    def blame(self, operation: str) -> None:
+        """Note the first operation that needs the messages, and the line that has it."""
+        if not self.edges or self.is_stopped:
+            return
+        frame, self.is_stopped = sys._getframe(), True
+        while frame.f_back and frame.f_globals.get('__name__', '').startswith(
+            _NOT_THE_LAYER
+        ):
+            if frame.f_globals.get('__name__', '').startswith('torch_geometric.utils.'):
+                operation = frame.f_code.co_name
+            frame = frame.f_back
+        operation = 'an attribute' if operation == '__get__' else operation.strip('_')
+        line = f'{Path(frame.f_code.co_filename).name}:{frame.f_lineno}'
+        self.obstacles[f'{operation} at {line} needs its input for all edges'] = None
 
 
-_CURRENT: ContextVar[Scope | None] = ContextVar('scope', default=None)
-current_scope = _CURRENT.get
+CURRENT: ContextVar[Scope | None] = ContextVar('scope', default=None)
+current_scope = CURRENT.get

@@ -1,37 +1,36 @@
 """Turns acceleration on and off, for one model and nothing else."""
 
-import copy
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import partial
+from types import FunctionType, MethodType
 from typing import TypeVar
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
+from pyg_dagnn import internals
 from pyg_dagnn.acceleration import layers
-from pyg_dagnn.acceleration.features import mark_features
-from pyg_dagnn.acceleration.scope import Mode, NoScope, Scope, current_scope
-from pyg_dagnn.dispatch import cache
-from pyg_dagnn.dispatch.modules import is_hooked
-from pyg_dagnn.dispatch.routing import LAST, Route
-from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.nn import Propagation
-from pyg_dagnn.ops.backend import active_transform
+from pyg_dagnn.acceleration.features import MAX_CALLS, WATCH, Watch
+from pyg_dagnn.acceleration.scope import CURRENT, Memory, Scope, current_scope
+from pyg_dagnn.acceleration.stand_in import StandIn, replaced
+from pyg_dagnn.dispatch.layer import HopLayer
+from pyg_dagnn.dispatch.modules import own_methods
+from pyg_dagnn.dispatch.routing import PYG, Route
+from pyg_dagnn.ops.nonzeros import Findings
 
 M = TypeVar('M', bound=Module)
-_ATTRIBUTES = ('_call_impl', '__reduce_ex__', '_replicate_for_data_parallel')
+Function = Callable[..., object]
 
 
 def accelerate(model: M, enabled: bool = True, *, dropout: bool = True) -> M:
-    r"""Run a PyG model on the fused kernels, with its code and its results unchanged.
+    r"""Run a PyG model faster, with its code unchanged and its results up to rounding.
 
-    Wherever `message` returns :math:`w_{ij} \mathbf{x}_j` and a sum or a mean follows,
-    one sparse product runs. Dropout and linear layers visit only the non-zeros of
-    sparse features, and a linear layer that narrows the rows goes ahead of the hop.
+    Each `message` is recorded and planned, so that it needs no tensor with a row for
+    each edge. Dropout and linear layers visit only the non-zeros of sparse features.
 
     Args:
         model: Any module, or a single layer. It is changed in place, and returned.
@@ -47,7 +46,7 @@ def accelerate(model: M, enabled: bool = True, *, dropout: bool = True) -> M:
         raise TypeError('A scripted model cannot be accelerated. Pass the original.')
     unknown = set()
     for module in model.modules():
-        _remove(module)
+        _remove(module.__dict__)
         if enabled and not isinstance(module, torch.jit.ScriptModule):
             Call(module, dropout).install()
             if isinstance(module, MessagePassing):
@@ -57,124 +56,183 @@ def accelerate(model: M, enabled: bool = True, *, dropout: bool = True) -> M:
     return model
 
 
-class Routes(dict[str, Route]):
-    """Prints as a table."""
-
-    def __str__(self) -> str:
-        names = [name or '(the model)' for name in self]
-        left = max(map(len, names), default=0)
-        middle = max((len(route.name) for route in self.values()), default=0)
-        return '\n'.join(
-            f'{name:{left}}  {route.name:{middle}}  {route.reason}'
-            for name, route in zip(names, self.values())
-        )
-
-
-def routes(model: Module) -> Routes:
-    """The route of each `MessagePassing` layer's last call, and why, by its name."""
-    found = Routes()
-    for name, layer in model.named_modules():
-        if not isinstance(layer, MessagePassing):
-            continue
-        if isinstance(layer, Propagation) or '_call_impl' in layer.__dict__:
-            reason = 'it has not been called, or only under a compiler'
-            found[name] = LAST.get(layer, Route('none', reason))
-        else:
-            found[name] = Route(layers.PYG, 'it is not accelerated')
-    return found
+def call_of(module: Module) -> 'Call | None':
+    found = module.__dict__.get(internals.CALL)
+    return found if isinstance(found, Call) else None
 
 
 class Call:
-    """Takes the place of one module's `_call_impl`, which runs its hooks and `forward`.
+    """Takes the place of the method that runs one module's hooks and `forward`.
 
-    Only the instance has it, so classes, signatures and TorchScript see no change.
+    Only the instance has it, so classes see no change.
     """
 
+    route: Route | None = None  # of a layer's last call
+    findings: Findings | None = None  # of the last call that began at this module
+    is_whole = True  # TorchScript takes the module's methods away
+    unknown: str | None = '?'
+
     def __init__(self, module: Module, dropout: bool) -> None:
-        self.module = weakref.ref(module)  # a cycle would keep the weights in memory
-        self.dropout = dropout
-        ours = isinstance(module, Propagation)  # which picks its own route
-        self.is_layer = isinstance(module, MessagePassing) and not ours
-        self._unfusable: set[tuple[object, ...]] = set()
+        # A cycle through the module would keep its weights in memory. The one through
+        # its state ends with it, and lets `load().encode(x)` outlive the module.
+        self.module = weakref.ref(module, partial(_remove, module.__dict__))
+        self.cls = type(module)
+        self.state = module.__dict__
+        self.memory = Memory(dropout)
+        self.is_layer = isinstance(module, MessagePassing)
 
     def install(self) -> None:
-        methods = (self, self.reduce, self.replicate)
-        self._module().__dict__.update(zip(_ATTRIBUTES, methods))
-
-    def __call__(self, *args: Tensor, **kwargs: Tensor) -> object:
         module = self._module()
-        call = type(module)._call_impl
+        module.__dict__.update(
+            {
+                internals.CALL: self,
+                internals.REPLICATE: self.replicate,
+                '__reduce_ex__': self.reduce,
+            }
+        )
+        for name, function in _entrances(module).items():
+            module.__dict__.setdefault(name, Method(self, function))
+            module.__dict__['__prepare_scriptable__'] = self.prepare_scriptable
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        module = self.module()
         if torch.compiler.is_compiling():
-            return call(module, *args, **kwargs)
-        hooked = is_hooked(module)
-        if not self.is_layer and not hooked and current_scope() is not None:
-            return call(module, *args, **kwargs)
+            return getattr(type(module), internals.CALL)(module, *args, **kwargs)
+        # A module that was made from a copy of this one's `__dict__` has us too.
+        caller = sys._getframe(1).f_locals.get('self')
+        if (
+            caller is not module
+            and isinstance(caller, Module)
+            and call_of(caller) is self
+        ):
+            return self._renewed(caller)(*args, **kwargs)
+        module = self._module() if module is None else module
+        if not self.is_whole:
+            return self._renewed(module)(*args, **kwargs)
 
-        if self.is_layer and not hooked and layers.is_tiny((*args, *kwargs.values())):
-            LAST[module] = layers.TINY
-            return call(module, *args, **kwargs)
+        own = module.__dict__.get('forward')
+        if internals.is_hooked(module) or internals.is_tracing():
+            return _unseen(module, args, kwargs)
+        if own is None or type(own) is Method:
+            return self.run(module, type(module).forward, args, kwargs)
+        return self.run(module, _own_forward, args, kwargs)
 
-        if reason := 'it has a hook' if hooked else self._why_not(module):
-            if self.is_layer:
-                LAST[module] = Route(layers.PYG, reason)
-            with NoScope():
-                return call(module, *args, **kwargs)
+    def run(
+        self,
+        module: Module,
+        function: Function,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        """`function(module, ...)`, which is `forward` or another of its methods."""
+        scope, watch = current_scope(), WATCH.get()
+        if watch is None:
+            watch = Watch()
+            self.findings = watch.findings
+            return watch.call(self.run, module, function, args, kwargs)
+        if self.is_layer and (scope is None or scope.module is not module):
+            return self._run_layer(module, watch, function, args, kwargs)
+        if scope is None:
+            scope = Scope(module, self.memory, is_layer=False)
+            return scope.call(function, (module, *args), kwargs)
 
-        with Scope(module, self.dropout) as scope:
-            mark_features(scope, (args, kwargs))
-            if not self.is_layer:
-                return call(module, *args, **kwargs)
-            return self._run_layer(module, scope, args, kwargs)
+        if watch.calls > MAX_CALLS and not (
+            watch.findings.are_sparse or scope.is_layer
+        ):
+            watch.turn(False)
+        if (
+            args
+            and type(args[0]) is StandIn
+            and module is getattr(scope.module, 'aggr_module', None)
+        ):
+            with internals.without_overrides():
+                out = layers.aggregate(*args, **kwargs)  # type: ignore[arg-type]
+            if out is not None:
+                return out
+        return function(module, *args, **kwargs)
 
     def _run_layer(
         self,
         layer: MessagePassing,
-        scope: Scope,
-        args: Sequence[Tensor],
-        kwargs: Mapping[str, Tensor],
+        watch: Watch,
+        function: Function,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
     ) -> object:
-        # Stand-ins slow an unfusable message down, so it gets them once for each kind
-        # of call. A checkpoint needs its two runs to be alike, and so always gets them.
-        kind = (
-            layer.training,
-            *kwargs,
-            *(x is None for x in (*args, *kwargs.values())),
-        )
-        if kind in self._unfusable and not Mode.now().checkpoint:
-            LAST[layer] = layers.UNFUSABLE
-            return type(layer)._call_impl(layer, *args, **kwargs)
-        out = layers.run(layer, scope, args, kwargs)
-        LAST[layer] = route = layers.route_taken(scope)
-        if route == layers.UNFUSABLE:
-            self._unfusable.add(kind)
-        return out
+        was_on = watch.is_on
+        watch.turn(False)
+        if self.unknown == '?':  # a module that is being unpickled has no state yet
+            self.unknown = layers.unknown_insides(layer)
+        try:
+            if self.unknown or layers.is_tiny((*args, *kwargs.values())):
+                self.route = Route(PYG, self.unknown) if self.unknown else layers.TINY
+                if isinstance(layer, HopLayer):
+                    self.route = None
+                return function(layer, *args, **kwargs)
+            out, self.route = layers.call(layer, self.memory, function, args, kwargs)
+            return out
+        finally:
+            outer = current_scope()
+            watch.turn(
+                was_on and (watch.findings.are_sparse or bool(outer and outer.is_layer))
+            )
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
         """The module's `__reduce_ex__`: a copy gets a `Call` of its own."""
-        plain = _plain_copy(self._module())
-        recipe = plain.__reduce_ex__(protocol)
-        return (restore, (recipe[0], recipe[1], self.dropout), *recipe[2:])
+        recipe = _plain_copy(self._module()).__reduce_ex__(protocol)
+        return (restore, (recipe[0], recipe[1], self.memory.dropout), *recipe[2:])
 
     def replicate(self) -> Module:
         """For `DataParallel`, whose replicas run as in PyG."""
-        return _plain_copy(self._module())._replicate_for_data_parallel()
+        return getattr(_plain_copy(self._module()), internals.REPLICATE)()
+
+    def prepare_scriptable(self) -> Module:
+        """TorchScript reads the source of plain methods. The next call puts ours back."""
+        module, self.is_whole = self._module(), False
+        _remove_methods(module.__dict__)
+        prepare = getattr(module, '__prepare_scriptable__', None)
+        return module if prepare is None else prepare()
 
     def __deepcopy__(self, memo: dict[int, object]) -> 'Call':
-        return Call(copy.deepcopy(self._module(), memo), self.dropout)
+        """In a deep copy of a `__dict__`. It finds its module at the first call."""
+        return Call(Module(), self.memory.dropout)
 
-    @cached_property
-    def _unknown(self) -> str | None:
-        return layers.unknown_insides(self._module())
+    def _renewed(self, module: Module) -> 'Call':
+        _remove(module.__dict__)
+        call = Call(module, self.memory.dropout)
+        call.install()
+        return call
 
     def _module(self) -> Module:
         module = self.module()
-        assert module is not None
+        if module is None:
+            module = object.__new__(self.cls)
+            module.__dict__ = self.state
         return module
 
-    def _why_not(self, module: Module) -> str | None:
-        if reason := 'make_fx is recording' if is_compiling() else active_transform():
-            return reason
-        return (self._unknown or layers.why_not(module)) if self.is_layer else None
+
+class Method:
+    """A module's own method, which people may call in place of the module."""
+
+    def __init__(self, call: Call, function: FunctionType) -> None:
+        self._call = call
+        self._function = function
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        module = self._call._module()
+        if torch.compiler.is_compiling():
+            return self._function(module, *args, **kwargs)
+        function = getattr(type(module), self._function.__name__, self._function)
+        return self._call.run(module, function, args, kwargs)
+
+    @property
+    def __wrapped__(self) -> Function:
+        return self._function.__get__(self._call._module())
+
+    def __getattr__(self, name: str) -> object:
+        if name in ('_call', '_function', '__deepcopy__', '__setstate__'):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
 
 
 def restore(make: Callable[..., M], args: Sequence[object], dropout: bool) -> M:
@@ -184,16 +242,55 @@ def restore(make: Callable[..., M], args: Sequence[object], dropout: bool) -> M:
     return module
 
 
+def _entrances(module: Module) -> dict[str, Function]:
+    """The methods that gain from a scope of their own, if they are called directly."""
+    found = {}
+    for name, function in own_methods(module).items():
+        words = ' '.join(function.__code__.co_names).lower()
+        is_step = name != 'forward' and hasattr(MessagePassing, name)
+        if not is_step and ('drop' in words or 'propagate' in words):
+            found[name] = function
+    if isinstance(module, MessagePassing) and not isinstance(module, HopLayer):
+        found['forward'] = type(module).forward
+    return {
+        n: f
+        for n, f in found.items()
+        if getattr(f, '__name__', '') == n and getattr(type(module), n) is f
+    }
+
+
+def _own_forward(module: Module, *args: object, **kwargs: object) -> object:
+    return module.forward(*args, **kwargs)
+
+
+def _unseen(
+    module: Module, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
+    """Hooks get plain tensors, since `forward` ends its own scope before they run."""
+    args, kwargs = replaced((args, kwargs), lambda x: x.settle())
+    token = CURRENT.set(None)
+    try:
+        return getattr(type(module), internals.CALL)(module, *args, **kwargs)
+    finally:
+        CURRENT.reset(token)
+
+
 def _plain_copy(module: M) -> M:
     plain = object.__new__(type(module))
     plain.__dict__.update(module.__dict__)
-    _remove(plain)
+    _remove(plain.__dict__)
     return plain
 
 
-def _remove(module: Module) -> None:
-    if isinstance(module.__dict__.get('_call_impl'), Call):
-        for name in _ATTRIBUTES:
-            del module.__dict__[name]
-        LAST.pop(module, None)
-        cache.hold(module, None)
+def _remove_methods(state: dict[str, object]) -> None:
+    for name, value in list(state.items()):
+        is_ours = type(value) is MethodType and type(value.__self__) is Call
+        if type(value) is Method or (is_ours and name == '__prepare_scriptable__'):
+            del state[name]
+
+
+def _remove(state: dict[str, object], *_: object) -> None:
+    if type(state.get(internals.CALL)) is Call:
+        _remove_methods(state)
+        for name in internals.CALL, internals.REPLICATE, '__reduce_ex__':
+            del state[name]

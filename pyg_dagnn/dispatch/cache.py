@@ -9,8 +9,7 @@ from torch_geometric.typing import Adj, OptTensor
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.graph import Graph
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, form_of, weight_of
-from pyg_dagnn.graph.tracing import is_compiling, is_recording, warn
-from pyg_dagnn.ops.backend import needs_plain_torch
+from pyg_dagnn.modes import is_compiling, is_recording, needs_plain_torch, warn
 
 _HELD: WeakKeyDictionary[Module, object] = WeakKeyDictionary()
 
@@ -35,6 +34,10 @@ def hold(layer: Module, structure: object) -> None:
     """Keep what the layer's last call built, for `graph.recall` to find."""
     if not is_compiling():
         _HELD[layer] = structure
+
+
+def held_by(layer: Module) -> object:
+    return _HELD.get(layer)
 
 
 def recall(

@@ -64,7 +64,9 @@ def linear(x: Tensor, lin: LinearLayer, dropout: float = 0.0) -> Tensor:
     """`lin(dropout(x))`, visiting only the non-zeros of a sparse x."""
     check_input(x, lin)
     if is_plain_linear(lin) and (matrix := nonzeros(x, lin.weight, dropout)):
-        return ops.sparse_linear(matrix, lin.weight, lin.bias, dropout)
+        out = ops.sparse_linear(matrix, lin.weight, lin.bias, dropout)
+        is_cast = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
+        return out.to(torch.get_autocast_dtype(x.device.type)) if is_cast else out
     if dropout or x.dim() > 2:
         x = dense(x)
     return lin(ops.dropout(x, dropout) if dropout else x)

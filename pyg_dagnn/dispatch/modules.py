@@ -1,40 +1,39 @@
 """Whether skipping a call to a module could hide anything from its user."""
 
+import functools
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 
 import torch
+from torch import Tensor
 from torch.nn import Module
-from torch.nn.modules import module as registry
-from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.nn import Linear
+
+from pyg_dagnn.internals import is_hooked, own_parameters
 
 LinearLayer = Linear | torch.nn.Linear
+LIBRARIES = ('torch.', 'torch_geometric.', 'pyg_dagnn.')
 
 
-def is_hooked(module: Module) -> bool:
-    """Whether a hook runs with its call: its own, or one on all modules."""
-    return bool(
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-        or registry._global_forward_pre_hooks
-        or registry._global_forward_hooks
-        or registry._global_backward_pre_hooks
-        or registry._global_backward_hooks
-    )
-
-
-def step_is_hooked(layer: MessagePassing, step: str) -> bool:
-    """Whether one of PyG's hooks watches a step, such as `message`."""
-    state = layer.__dict__
-    return bool(state[f'_{step}_forward_pre_hooks'] or state[f'_{step}_forward_hooks'])
+def is_plain(x: object) -> bool:
+    """Whether it is a dense tensor that does nothing special."""
+    is_usual = type(x) is Tensor or type(x) is torch.nn.Parameter
+    return is_usual and x.layout == torch.strided  # type: ignore[attr-defined]
 
 
 def overrides(module: Module, cls: type[Module], method: str) -> bool:
-    """Whether a subclass or the instance has replaced a method of `cls`."""
-    inherited = getattr(type(module), method) is getattr(cls, method)
-    return not inherited or method in module.__dict__
+    """Whether a subclass, the instance or a patch has replaced a method of `cls`."""
+    function = getattr(cls, method)
+    if getattr(type(module), method) is not function or method in module.__dict__:
+        return True
+    return not is_as_written(cls, method, function)
+
+
+def is_unchanged(cls: type[Module], methods: tuple[str, ...]) -> bool:
+    """Whether it is a library's class, with these methods and all that they call."""
+    found = _callees(cls, methods, tuple(map(functools.partial(getattr, cls), methods)))
+    return found is not None and _are_libraries(tuple(map(dict.get, *found)))
 
 
 def acts_as(module: Module, cls: type[Module]) -> bool:
@@ -47,24 +46,65 @@ def acts_as(module: Module, cls: type[Module]) -> bool:
 def is_plain_linear(module: Module) -> bool:
     """Whether reading the module's weight and bias is as good as calling it."""
     linear = acts_as(module, Linear) or acts_as(module, torch.nn.Linear)
-    return linear and 'weight' in module._parameters  # not computed at each use
+    return linear and 'weight' in own_parameters(module)  # not computed at each use
 
 
 def own_methods(module: Module) -> dict[str, Callable[..., object]]:
     """The module's methods that come from neither torch, PyG nor this package."""
-    libraries = ('torch.', 'torch_geometric.', 'pyg_dagnn.')
     return {
         name: method
         for cls in reversed(type(module).__mro__)
-        if not cls.__module__.startswith(libraries)
+        if not cls.__module__.startswith(LIBRARIES)
         for name, method in vars(cls).items()
         if inspect.isfunction(method)
     }
 
 
-def has_compiled_part(model: Module) -> bool:
-    """Whether torch.compile wraps one of its modules, or compiled one in place."""
-    return any(
-        '_orig_mod' in module._modules or module._compiled_call_impl is not None
-        for module in model.modules()
+@torch.compiler.assume_constant_result
+def is_as_written(cls: type, name: str, function: object) -> bool:
+    """By its globals and its code, which `functools.wraps` does not copy."""
+    if not isinstance(function, FunctionType) or function.__code__.co_name != name:
+        return False
+    for owner in cls.__mro__:
+        if name in vars(owner):
+            home, module = function.__globals__['__name__'], owner.__module__
+            generated = f'{module}_{owner.__name__}_{name}'  # by PyG, from a template
+            return module.startswith(LIBRARIES) and home in (module, generated)
+    return False
+
+
+@functools.lru_cache(256)
+def _callees(
+    cls: type, methods: tuple[str, ...], functions: tuple[FunctionType, ...]
+) -> tuple[list[dict[str, object]], list[str]] | None:
+    """The globals and the names of what these methods call, if they are as written."""
+    if not cls.__module__.startswith(LIBRARIES):
+        return None
+    if not all(map(functools.partial(is_as_written, cls), methods, functions)):
+        return None
+    found, waiting = {}, list(functions)
+    while waiting:
+        function = waiting.pop()
+        space = function.__globals__
+        for name in function.__code__.co_names:
+            callee = space.get(name)
+            is_function = callable(callee) and not isinstance(callee, type)
+            if is_function and (id(space), name) not in found:
+                found[id(space), name] = space
+                if isinstance(callee, FunctionType) and _is_pygs(callee):
+                    waiting.append(callee)
+    return list(found.values()), [name for _, name in found]
+
+
+@functools.lru_cache(256)
+def _are_libraries(functions: tuple[object, ...]) -> bool:
+    homes = (
+        f.__globals__['__name__'] if isinstance(f, FunctionType) else type(f).__module__
+        for f in functions
     )
+    known = (*LIBRARIES, 'torch_scatter.', 'torch_sparse.', 'typing.', 'builtins.')
+    return all(f'{home}.'.startswith(known) for home in homes)
+
+
+def _is_pygs(function: FunctionType) -> bool:
+    return function.__globals__['__name__'].startswith('torch_geometric.')

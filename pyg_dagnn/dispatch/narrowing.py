@@ -8,15 +8,21 @@ from pyg_dagnn import ops
 from pyg_dagnn.dispatch import cache
 from pyg_dagnn.dispatch.features import check_features, check_input, dense
 from pyg_dagnn.dispatch.layer import HopLayer
-from pyg_dagnn.dispatch.modules import LinearLayer, is_plain_linear
+from pyg_dagnn.dispatch.modules import LinearLayer, is_plain, is_plain_linear
 from pyg_dagnn.dispatch.operator import Operator, Part
-from pyg_dagnn.graph.edges import weight_of
+from pyg_dagnn.graph.edges import needs_gradient, weight_of
 from pyg_dagnn.ops.nonzeros import nonzeros
 
+GATHERING = 8  # a hop takes as long for one number as a dense product for this many
 
-def narrows(weight: Tensor) -> bool:
-    """Whether a hop is cheaper after this weight [outputs, inputs] than before it."""
-    return weight.size(0) < weight.size(1)
+
+def narrows(
+    weight: Tensor, targets: int = 1, sources: float = 1, edges: int = 1
+) -> bool:
+    """Whether hops are cheaper after this weight [outputs, inputs] than before it."""
+    outputs, inputs = weight.shape
+    first = sources * inputs * outputs + GATHERING * edges * outputs
+    return first < targets * inputs * outputs + GATHERING * edges * inputs
 
 
 def may_go_first(lin: LinearLayer, A: Operator, x: Tensor) -> bool:
@@ -52,7 +58,7 @@ def linear_of_series(
         cache.clear(layer)  # so that clearing the series by hand renews the graph too
     keep = keep and len(c) > 1  # without a hop, there is nothing to save
     if may_go_first(lin, A, x) and not keep:
-        out = A.series(times(x, lin.weight), c)
+        out = A.series(times(x, lin.weight, copied=True), c)
         return out if lin.bias is None else out + lin.bias
     series = A.series(x, c)
     if keep:
@@ -60,10 +66,15 @@ def linear_of_series(
     return lin(series)
 
 
-def times(x: Tensor, weight: Tensor) -> Tensor:
-    """x W^T, visiting only the non-zeros of a sparse x."""
+def times(x: Tensor, weight: Tensor, copied: bool = False) -> Tensor:
+    """x W^T, visiting only the non-zeros of a sparse x.
+
+    In PyG's order, x may be edited before the backward pass. So it is `copied`.
+    """
     if matrix := nonzeros(x, weight):
         return ops.sparse_linear(matrix, weight, None, 0)
+    if copied and is_plain(x) and needs_gradient(weight):
+        x = x.clone()
     return torch.nn.functional.linear(dense(x), weight)
 
 

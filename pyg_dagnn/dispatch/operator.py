@@ -98,7 +98,8 @@ class Operator:
         return torch.stack(ends), {'edge_weight': edges.weight, **rectangle}
 
     def _widened(self, x: Tensor) -> Tensor:
-        if x.dtype != self.dtype:
+        is_weighted = self.graph.normalize or self.graph.given.weight is not None
+        if x.dtype != self.dtype and is_weighted:
             x = x.to(torch.promote_types(x.dtype, self.dtype))
         return dense(x)
 

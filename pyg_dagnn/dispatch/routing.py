@@ -1,4 +1,4 @@
-"""Picks the fastest way to run a layer that hides nothing from its user."""
+"""The one router: the fastest way to run a layer that hides nothing from its user."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -7,22 +7,49 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
-from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
+from torch_geometric.nn.aggr import (
+    MaxAggregation,
+    MeanAggregation,
+    MinAggregation,
+    SumAggregation,
+)
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import (
     LinearLayer,
-    acts_as,
+    is_as_written,
     is_plain_linear,
-    step_is_hooked,
+    is_unchanged,
+    overrides,
 )
 from pyg_dagnn.graph.edges import EDGE_INDEX, form_of, needs_gradient, weight_of
-from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.ops.backend import can_run_triton, needs_plain_torch
+from pyg_dagnn.internals import is_hooked
+from pyg_dagnn.modes import is_compiling, needs_plain_torch
+from pyg_dagnn.ops.backend import can_run_triton
 from pyg_dagnn.ops.product import SUMS
 
-HOOKS, PRODUCT, FUSED = 'hooks', 'message_and_aggregate', 'fused'
+HOOKS, PRODUCT, FUSED, PYG = 'hooks', 'message_and_aggregate', 'fused', 'pyg'
+MIN_WORK = 400_000  # edges times channels; PyG does less before we have sorted a graph
+EDGE_WORK = 32  # to PyG, finding an edge's rows costs as much as this many channels
+MIN_DEGREE = 1.0  # with fewer edges for each node, work on nodes is no saving
+TOO_SMALL = 'the graph is too small to gain'
+_STEPS = ('propagate', 'message', 'aggregate', 'message_and_aggregate', 'edge_update')
+_HOOKS = {
+    step: (f'_{step}_forward_pre_hooks', f'_{step}_forward_hooks') for step in _STEPS
+}
+STATE = [
+    '_explain',
+    '_decomposed_layers',
+    *(n for names in _HOOKS.values() for n in names),
+]
+_AGGREGATIONS = {
+    SumAggregation: 'sum',
+    MeanAggregation: 'mean',
+    MaxAggregation: 'max',
+    MinAggregation: 'min',
+}
+_REDUCING = ('forward', 'reduce')
 MIN_GPU_EDGES = 1_000_000  # below this, a sort's launches outlast an [E, C] tensor
 _SMALL_FOR_A_GPU = 'on a GPU, one hop on a small graph is faster unsorted'
 
@@ -120,34 +147,70 @@ def _calls_for_product(layer: HopLayer) -> str | None:
 def _needs_messages(layer: HopLayer, x: Tensor, weight: OptTensor) -> str | None:
     if reason := _watched(layer, 'message') or _watched(layer, 'aggregate'):
         return reason
-    if layer.explain:
-        return 'an explainer masks the messages'
+    if reason := _why_sliced(layer):
+        return reason
     if reduction(layer) is None:
         return 'aggr is not a plain sum'
     if not layer.fuse:
         return 'fuse is False'
-    if layer.decomposed_layers > 1:
-        return 'decomposed_layers is above 1'
     if needs_gradient(weight) and (is_compiling() or needs_propagate(layer)):
         return 'the edge weights need gradients'
     return needs_plain_torch(x)
 
 
+def aggregation(layer: MessagePassing, is_special: bool = False) -> str | None:
+    """What `aggr_module` computes, if it is plain.
+
+    Given offsets or on a GPU, `is_special`, PyG may break a maximum's ties another way.
+    """
+    module = layer.aggr_module
+    how = _AGGREGATIONS.get(type(module))
+    if how is None or is_hooked(module) or (is_special and how in ('max', 'min')):
+        return None
+    if torch.compiler.is_compiling():  # which guards on the functions by itself
+        return (
+            None if any(overrides(module, type(module), n) for n in _REDUCING) else how
+        )
+    is_own = 'forward' in module.__dict__ or 'reduce' in module.__dict__
+    return how if not is_own and is_unchanged(type(module), _REDUCING) else None
+
+
 def reduction(layer: MessagePassing) -> str | None:
-    """What `aggregate` computes, if the kernels can. A mean is a scaling of rows."""
-    if acts_as(layer.aggr_module, SumAggregation):
-        return 'sum'
-    mean = acts_as(layer.aggr_module, MeanAggregation) and not is_compiling()
-    return 'mean' if mean else None
+    """The same, if the sparse product can do it. A mean is a scaling of rows."""
+    how = aggregation(layer)
+    return how if how == 'sum' or (how == 'mean' and not is_compiling()) else None
 
 
-def why_not_on_device(x: Tensor, edges: int) -> str | None:
+def why_watched(layer: MessagePassing) -> str | None:
+    """Why somebody has to get the messages of one of PyG's layers, as plain tensors."""
+    state = layer.__dict__
+    for step, (before, after) in _HOOKS.items():
+        if state[before] or state[after]:
+            return f'{step} has a hook'
+    if not is_as_written(type(layer), '_index_select', type(layer)._index_select):
+        return '_index_select is overridden'
+    return _why_sliced(layer)
+
+
+def why_not_worth(x: Tensor, edges: int, channels: int) -> str | None:
     """Why PyG's own gather and scatter are the faster ones where x is, if they are."""
+    if edges * (channels + EDGE_WORK) <= MIN_WORK or edges == 0:
+        return TOO_SMALL
     if x.is_cpu:
         return None
     if not (x.is_cuda and can_run_triton(x.device)):
         return f'there are no kernels for {x.device}'
     return _SMALL_FOR_A_GPU if edges < MIN_GPU_EDGES else None
+
+
+def why_not_for(edges: int, nodes: int, kind: str) -> str | None:
+    return f'there are more {kind} than edges' if edges < MIN_DEGREE * nodes else None
+
+
+def _why_sliced(layer: MessagePassing) -> str | None:
+    if layer._explain:
+        return 'an explainer masks the messages'
+    return 'decomposed_layers is above 1' if layer._decomposed_layers > 1 else None
 
 
 def _repays_sorting(layer: HopLayer, edge_index: Tensor) -> bool:
@@ -162,6 +225,7 @@ def _repays_sorting(layer: HopLayer, edge_index: Tensor) -> bool:
 def _watched(layer: HopLayer, step: str) -> str | None:
     if layer._overrides(step):
         return f'{step} is overridden'
-    if step_is_hooked(layer, step):
+    before, after = _HOOKS[step]
+    if layer.__dict__[before] or layer.__dict__[after]:
         return f'{step} has a hook'
     return None

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph import kernels
-from pyg_dagnn.jit.buffers import empty
+from pyg_dagnn.internals import rows_to_offsets
+from pyg_dagnn.jit.buffers import empty, view
 
 T = TypeVar('T')
 
@@ -56,7 +57,7 @@ class CSR:
             for part in (value, diagonal)
         )
         tensors = (row, col, weight, loop, rowptr, cols, values)
-        kernels.compress(*(tensor.contiguous().numpy() for tensor in tensors))
+        kernels.compress(*map(view, tensors))
         used = int(rowptr[-1])
         return cls(rowptr, cols[:used], values[:used], shape[1])
 
@@ -73,7 +74,7 @@ class CSR:
             (row, col), value = entries.indices(), entries.values()
             check_range(row, x.size(0))
             check_range(col, x.size(1))
-            rowptr = torch._convert_indices_from_coo_to_csr(row, x.size(0))
+            rowptr = rows_to_offsets(row, x.size(0))
         matrix = cls(rowptr, _copy(col, torch.int32), _copy(value, dtype), x.size(1))
         matrix.origin = x
         return matrix
@@ -133,7 +134,7 @@ class CSR:
         col = empty(self.col.size(0), dtype=torch.int32)
         value = empty(self.col.size(0), dtype=dtype)
         tensors = (self.rowptr, self.col, self.value, rowptr, col, value)
-        kernels.transpose(*(tensor.numpy() for tensor in tensors))
+        kernels.transpose(*map(view, tensors))
         return CSR(rowptr, col, value, rows)
 
 

@@ -10,6 +10,7 @@ from torch_geometric.index import ptr2index
 from torch_geometric.typing import SparseTensor
 
 from pyg_dagnn.graph.csr import check_range
+from pyg_dagnn.internals import uncoalesced_indices
 
 EDGE_INDEX, SPARSE_TENSOR, TORCH_SPARSE = 'edge_index', 'SparseTensor', 'torch.sparse'
 
@@ -112,7 +113,7 @@ def _entries(adj: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         col = adj.col_indices()
         return ptr2index(adj.crow_indices(), col.numel()), col, adj.values()
     if adj.layout == torch.sparse_coo and not adj.is_coalesced():
-        for index, size in zip(adj._indices(), adj.shape):
+        for index, size in zip(uncoalesced_indices(adj), adj.shape):
             check_range(index, size)  # coalescing would wrap a stray index around
     adj = adj.to_sparse_coo().coalesce()
     return adj.indices()[0], adj.indices()[1], adj.values()

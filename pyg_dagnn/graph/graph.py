@@ -15,9 +15,9 @@ from pyg_dagnn.graph.norm import (
     normalized_edges,
     normalized_matrix,
 )
-from pyg_dagnn.graph.pattern import Pattern
+from pyg_dagnn.graph.pattern import Ends, Pattern
 from pyg_dagnn.graph.recall import recall
-from pyg_dagnn.graph.tracing import is_compiling, values_are_readable, warn
+from pyg_dagnn.modes import is_compiling, values_are_readable, warn
 
 T = TypeVar('T')
 
@@ -50,7 +50,9 @@ class Graph:
         if (key := ('learned', dtype, device, mean)) not in self._results:
             source, target, weight, columns, rows, _ = self.edges(_wide(dtype), device)
             assert weight is not None
-            pattern = Pattern.shared(source, target, (rows, columns))
+            pattern = Pattern.between(
+                Ends.shared(source, columns), Ends.shared(target, rows)
+            )
             weight = pattern.averaged(weight) if mean else weight
             matrix = pattern.weighted(weight)
             self._results[key] = pattern, matrix, pattern.edges(weight)

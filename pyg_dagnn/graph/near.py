@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph import kernels
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.jit.buffers import empty, tensor
+from pyg_dagnn.jit.buffers import empty, tensor, view
 from pyg_dagnn.jit.compiler import Array
 
 KEPT = 4  # neighbourhoods for each matrix: enough for training, validation and test
@@ -54,7 +54,7 @@ def neighbourhood(matrix: CSR, index: Tensor, K: int) -> Near:
         if (hops, other.dtype) == (K, index.dtype) and torch.equal(other, index):
             return near
     with torch.inference_mode(False):  # training could not save inference tensors
-        entry = (index.clone(), K, _search(matrix, index.numpy(), K))
+        entry = (index.clone(), K, _search(matrix, view(index), K))
     known[:] = [entry, *known[: KEPT - 1]]
     return entry[-1]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from pyg_dagnn.graph import kernels
 from pyg_dagnn.graph.csr import CSR, check_range
 from pyg_dagnn.graph.edges import SPARSE_TENSOR, TORCH_SPARSE, Edges
-from pyg_dagnn.graph.tracing import values_are_readable
+from pyg_dagnn.modes import values_are_readable
 
 
 def normalized_edges(

@@ -5,9 +5,34 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.csr import CSR, check_range
 from pyg_dagnn.graph.edges import EDGE_INDEX, Edges
 from pyg_dagnn.graph.recall import recall
+
+
+class Ends:
+    """One end of each edge: checked numbers of `size` nodes, which nobody can change."""
+
+    def __init__(self, index: Tensor, size: int) -> None:
+        check_range(index, size)
+        self.index = index
+        self.size = size
+
+    @classmethod
+    def shared(cls, index: Tensor, size: int) -> 'Ends':
+        """The ends that somebody holds for this index, or else a copy of it."""
+        return recall((cls, size), (index,), partial(cls, size=size))
+
+    @cached_property
+    def degree(self) -> Tensor:
+        with torch.inference_mode(False):
+            return self.index.bincount(minlength=self.size)
+
+    @cached_property
+    def unused(self) -> Tensor:
+        """The nodes at which no edge has this end."""
+        with torch.inference_mode(False):
+            return (self.degree == 0).nonzero().squeeze(1)
 
 
 class Pattern:
@@ -23,11 +48,10 @@ class Pattern:
         self._constants: dict[tuple[torch.dtype, bool], CSR] = {}
 
     @classmethod
-    def shared(
-        cls, source: Tensor, target: Tensor, shape: tuple[int, int]
-    ) -> 'Pattern':
-        """The pattern that somebody holds for these edges, or else a new one."""
-        return recall((cls, shape), (source, target), partial(cls, shape=shape))
+    def between(cls, source: Ends, target: Ends) -> 'Pattern':
+        """The pattern that somebody holds for these ends, or else a new one."""
+        build = partial(cls, source.index, target.index, (target.size, source.size))
+        return recall((source, target), (), build)
 
     def edges(self, weight: Tensor) -> Edges:
         return Edges(self.source, self.target, weight, *self.shape[::-1], EDGE_INDEX)

@@ -1,28 +1,33 @@
-"""Memory for kernels to write to."""
+"""Tensors as arrays for the kernels, and memory for them to write to.
+
+torch owns all that a user may get. `Tensor.numpy` and `torch.from_numpy` would leave a
+storage that cannot be resized, which reversible layers and sharding rely on.
+"""
 
 import ctypes
-import math
-from typing import Any
+import mmap
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from pyg_dagnn.jit.compiler import Array
 
-_HUGE = 4 << 20  # from this size NumPy asks Linux for huge pages; torch never does
-_SMALL = 4 << 10  # aligning less than this costs more than it saves
+_HUGE = 4 << 20  # bytes; from here on, huge pages pay
+_NAMES = 'bool uint8 int8 int16 int32 int64 float16 float32 float64'.split()
+_TORCH = {np.dtype(name): getattr(torch, name) for name in _NAMES}
+_NUMPY = {dtype: kind.str for kind, dtype in _TORCH.items()}
+_CPU = torch.device('cpu')
+_madvise = ctypes.CDLL(None).madvise if hasattr(mmap, 'MADV_HUGEPAGE') else None
 
 
-def array(*shape: int, dtype: Any) -> Array:
-    """`np.empty`, aligned so that rows straddle as few cache lines as they can."""
-    itemsize = np.dtype(dtype).itemsize
-    size = math.prod(shape) * itemsize
-    if size < _SMALL or shape[-1] * itemsize % 16:  # such rows straddle them anyway
-        return np.empty(shape, dtype)
-    raw = np.empty(size + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
-    return np.ndarray(shape, dtype, raw, start)
+class _Owner:
+    """What keeps an array's memory alive."""
+
+    __slots__ = ('__array_interface__', 'tensor')
+    __array_interface__: dict[str, object]
+    tensor: Tensor
 
 
 def empty(*shape: int, dtype: torch.dtype) -> Tensor:
@@ -30,18 +35,48 @@ def empty(*shape: int, dtype: torch.dtype) -> Tensor:
 
     Those fill several times as fast, and spare random reads most TLB misses.
     """
-    if math.prod(shape) * dtype.itemsize < _HUGE:
-        return torch.empty(shape, dtype=dtype, device='cpu')
-    # Integers of the same size stand in, since NumPy lacks some of torch's types.
-    return torch.from_numpy(array(*shape, dtype=f'i{dtype.itemsize}')).view(dtype)
+    out = torch.empty(shape, dtype=dtype, device=_CPU)
+    if out.nbytes >= _HUGE and _madvise is not None:
+        start = out.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+        _madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(out.nbytes), mmap.MADV_HUGEPAGE
+        )
+    return out
+
+
+def array(*shape: int, dtype: DTypeLike) -> Array:
+    """`np.empty`, aligned to the cache's lines, which `tensor` takes without a copy."""
+    return view(empty(*shape, dtype=_TORCH[np.dtype(dtype)]))
 
 
 def view(x: Tensor) -> Array:
     """The tensor's numbers in C order, without a copy if they are so already."""
-    return x.contiguous().numpy(force=True)
+    if not (x.data_ptr() and x.is_contiguous()) or x.is_neg():
+        if x.numel() == 0:
+            return np.empty(x.shape, _NUMPY[x.dtype])
+        x = x.detach().clone(memory_format=torch.contiguous_format)
+    if not x.is_cpu:
+        raise ValueError(f'These kernels run on a CPU, but a tensor is on {x.device}.')
+    owner = _Owner()
+    owner.tensor = x
+    owner.__array_interface__ = {
+        'data': (x.data_ptr(), False),
+        'shape': x.shape,
+        'typestr': _NUMPY[x.dtype],
+    }
+    return np.asarray(owner)
 
 
 def tensor(numbers: Array) -> Tensor:
-    # NumPy gives an empty array zero strides, which torch's compilers reject.
-    result = torch.from_numpy(numbers)
-    return result if numbers.size else result.new_empty(numbers.shape)
+    """The memory of `array` itself, if these numbers are all of it. Else a copy."""
+    owner = numbers.base
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, _Owner) and owner.tensor.numel() == numbers.size:
+        whole = owner.tensor
+        if numbers.flags.c_contiguous:
+            same = whole.shape == numbers.shape
+            return (whole if same else whole.view(numbers.shape)).detach()
+        if numbers.ndim == 2 and numbers.flags.f_contiguous:
+            return whole.view(numbers.shape[::-1]).t().detach()
+    return torch.from_numpy(numbers).clone(memory_format=torch.contiguous_format)

@@ -88,7 +88,7 @@ def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> 
     j = context.cast(builder, args[2], signature.args[2], types.int64)
     left = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), j), _I32)
     lane = ir.VectorType(_I32, row.count)(list(range(row.count)))
-    mask = builder.icmp_signed('<', lane, _repeated(builder, left, row.count))
+    mask = builder.icmp_signed('<', lane, repeated(builder, left, row.count))
     vector = context.get_value_type(row)
     address = _address(context, builder, signature, args)
     operands = [builder.bitcast(address, vector.as_pointer()), _I32(4), mask]
@@ -128,7 +128,7 @@ def _store_ragged(
                 builder.store(builder.load(here, align=4), there, align=4)
 
 
-def _repeated(builder: Any, number: Any, count: int) -> Any:
+def repeated(builder: Any, number: Any, count: int) -> Any:
     vector = builder.insert_element(
         ir.VectorType(number.type, count)(None), number, _I32(0)
     )
@@ -297,7 +297,7 @@ def _define(python_operator: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (left, row), (a, b) = signature.args, args
         if left != row:  # a scalar: repeat it in every lane
-            a = _repeated(builder, context.cast(builder, a, left, row.dtype), row.count)
+            a = repeated(builder, context.cast(builder, a, left, row.dtype), row.count)
         # `contract` allows fused multiply-adds and assumes nothing about NaN.
         return getattr(builder, instruction)(a, b, flags=['contract'])
 

@@ -18,11 +18,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pyg_dagnn.internals import LIBRARY
+
 # In multiply-adds. Below this, moving rows between caches costs what threads save.
 MIN_PARALLEL_WORK = 300_000
 
 # GNU's and LLVM's runtimes both export this. Without it, kernels run serially.
-_entry: Any = getattr(ctypes.CDLL(torch._C.__file__), 'GOMP_parallel', None)
+_entry: Any = getattr(ctypes.CDLL(LIBRARY), 'GOMP_parallel', None)
 _SYMBOL = 'pyg_dagnn_parallel'
 llvmlite.binding.add_symbol(_SYMBOL, ctypes.cast(_entry, ctypes.c_void_p).value or 1)
 

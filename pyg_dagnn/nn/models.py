@@ -83,7 +83,7 @@ class Decoupled(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if 'drop' not in self._modules:  # pickled by the first release
+        if not hasattr(self, 'drop'):  # pickled by the first release
             self.drop = Dropout(self.dropout).train(self.training)
             self.norm = None
 

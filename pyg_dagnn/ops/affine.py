@@ -11,16 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.jit.buffers import array, empty, view
 from pyg_dagnn.jit.threads import thread_count
+from pyg_dagnn.modes import is_compiling, is_traced, needs_plain_torch
 from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import (
-    backend_for,
-    is_watched,
-    needs_plain_torch,
-    traced_gradients,
-)
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import affine_kernels as kernels
 from pyg_dagnn.ops.dropout import draw_seed, dropout
 
@@ -96,7 +91,7 @@ class _Affine(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, a, b, gamma, beta, w), (p, seed) = ctx.saved_tensors, ctx.noise
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
             unfused = partial(_unfused, x, a, b, p, seed)
             return *[None] * 5, *traced_gradients(unfused, (gamma, beta, w), grad)
         parts = w.new_zeros(2, _tasks(x), *w.shape)

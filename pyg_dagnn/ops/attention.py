@@ -14,8 +14,9 @@ from torch.autograd.function import FunctionCtx
 from torch.nn.functional import leaky_relu
 
 from pyg_dagnn.graph import CSR, Pattern
+from pyg_dagnn.modes import is_traced
 from pyg_dagnn.ops import portable
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.dropout import dropout
 
 
@@ -122,11 +123,6 @@ class _Context(FunctionCtx):
 Gradients = tuple[Tensor | None, ...]
 
 
-def _is_traced(grad: Tensor) -> bool:
-    """Whether torch has to see into the backward pass, as for a second derivative."""
-    return torch.is_grad_enabled() or is_watched(grad)
-
-
 def _traced(formula: Callable[..., Tensor], ctx: _Context, grad: Tensor) -> Gradients:
     return traced_gradients(partial(formula, ctx.entries), ctx.saved_tensors, grad)
 
@@ -142,7 +138,7 @@ class _Dots(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: _Context, grad: Tensor) -> Gradients:
-        if _is_traced(grad):
+        if is_traced(grad):
             return None, *_traced(portable.edge_dots, ctx, grad)
         targets, sources = ctx.saved_tensors
         total = backend_for(sources).weighted_sum
@@ -162,7 +158,7 @@ class _Additive(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: _Context, grad: Tensor) -> Gradients:
-        if _is_traced(grad):
+        if is_traced(grad):
             formula = partial(portable.additive_scores, slope=ctx.slope)
             return None, None, *_traced(formula, ctx, grad)
         targets, sources, att = ctx.saved_tensors
@@ -185,7 +181,7 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: _Context, grad: Tensor) -> Gradients:
         (weight,) = ctx.saved_tensors
-        backend = portable if _is_traced(grad) else backend_for(weight)
+        backend = portable if is_traced(grad) else backend_for(weight)
         return None, backend.edge_softmax_backward(ctx.entries, weight, grad)
 
 
@@ -198,7 +194,7 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: _Context, grad: Tensor) -> Gradients:
-        if _is_traced(grad):
+        if is_traced(grad):
             return None, *_traced(portable.weighted_sum, ctx, grad)
         weight, x = ctx.saved_tensors
         backend, grad = backend_for(x), grad.contiguous()

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.jit.buffers import empty
+from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
-from pyg_dagnn.ops.backend import is_watched, needs_plain_torch
+from pyg_dagnn.modes import is_compiling, is_watched, needs_plain_torch
 from pyg_dagnn.ops.cpu import dropout_kernels as kernels
 
 
@@ -42,10 +41,10 @@ class _Dropout(torch.autograd.Function):
         ctx: Any, x: Tensor, sign: Tensor | None, p: float, seed: int
     ) -> Tensor:
         out = empty(*x.shape, dtype=x.dtype)
-        numbers = x.detach().contiguous().numpy().ravel()
-        signs = numbers[:0] if sign is None else sign.contiguous().numpy().ravel()
+        numbers = view(x).ravel()
+        signs = numbers[:0] if sign is None else view(sign).ravel()
         scale = numbers.dtype.type(1 / (1 - p))
-        args = (numbers, signs, seed, int(p * 2**32), scale, out.numpy().ravel())
+        args = (numbers, signs, seed, int(p * 2**32), scale, view(out).ravel())
         kernels.dense(thread_count(numbers.size), *args)
         ctx.p, ctx.seed = p, seed
         ctx.save_for_backward(sign)

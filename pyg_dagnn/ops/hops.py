@@ -8,14 +8,9 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.graph.tracing import is_compiling
+from pyg_dagnn.modes import is_compiling, is_differentiated, is_traced, is_watched
 from pyg_dagnn.ops import definitions, library
-from pyg_dagnn.ops.backend import (
-    backend_for,
-    is_differentiated,
-    is_watched,
-    traced_gradients,
-)
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 
 
 def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
@@ -116,7 +111,7 @@ class _GatedHops(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, s, b, hops, gates = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
             unfused = partial(gated_hop_by_hop, ctx.matrix, len(gates) - 1)
             grads = traced_gradients(unfused, (x, s, b), grad)
         else:

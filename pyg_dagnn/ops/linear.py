@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.graph.tracing import is_compiling
 from pyg_dagnn.jit.buffers import array, tensor, view
 from pyg_dagnn.jit.compiler import Array
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.jit.threads import thread_count
+from pyg_dagnn.modes import is_compiling, is_traced
 from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import mlp_kernels as kernels
 from pyg_dagnn.ops.cpu.padding import resized
 from pyg_dagnn.ops.dropout import draw_seed, drop_entries
@@ -96,13 +96,16 @@ class _Linear(torch.autograd.Function):
             threads, blocks, X, w, b, out, seed, int(p * 2**32), scale, lanes
         )
         ctx.unfused, ctx.state = partial(_unfused, x, p, seed), (X, threads, scale)
-        ctx.save_for_backward(weight, bias, x.origin)  # torch then notices its edits
+        ctx.save_for_backward(x.origin)  # torch then notices its edits
+        # The gradients do not depend on these, so a step of the optimiser may come first.
+        ctx.like = weight.detach(), bias.detach()
         return tensor(resized(out, units, threads, lanes))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (weight, bias, _), (X, threads, scale) = ctx.saved_tensors, ctx.state
-        if torch.is_grad_enabled() or is_watched(grad):
+        (_,), (weight, bias) = ctx.saved_tensors, ctx.like
+        X, threads, scale = ctx.state
+        if is_traced(grad):
             return *[None] * 4, *traced_gradients(ctx.unfused, (weight, bias), grad)
         width, lanes = _tiling(len(weight), weight.element_size())
         grad_w = array(weight.size(1), width, dtype=scale.dtype)

@@ -11,8 +11,9 @@ from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, tensor, view
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.jit.threads import thread_count
+from pyg_dagnn.modes import is_traced
 from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import mlp_kernels as kernels
 from pyg_dagnn.ops.dropout import draw_seed, dropout
 from pyg_dagnn.ops.linear import (
@@ -97,7 +98,7 @@ class _MLP(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         w1, b1, w2, b2, hidden, _ = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
             return (
                 None,
                 None,

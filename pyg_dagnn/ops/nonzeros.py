@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.graph.tracing import is_compiling
-from pyg_dagnn.ops.backend import needs_plain_torch
+from pyg_dagnn.modes import is_compiling, needs_plain_torch
 from pyg_dagnn.ops.cpu import compress
 
 MAX_DENSITY = 0.4  # above this, a dense product is as fast
@@ -53,6 +52,14 @@ class Constant:
         return self._scans[0] if self._scans else None
 
 
+class Findings:
+    """What became of the features during a call, for `routes`."""
+
+    are_sparse = False
+    reason: str | None = None  # why the first that were looked at are not
+
+
+FINDINGS: ContextVar[Findings | None] = ContextVar('findings', default=None)
 _CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
 
 
@@ -73,21 +80,43 @@ def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | N
         matrix = constant.matrix()
         if matrix is not None and isinstance(weight, torch.nn.Parameter):
             constant.weights.add(weight)
+        _report(
+            f'over {MAX_DENSITY:.0%} of the features are not zero'
+            if matrix is None
+            else None
+        )
         return matrix
     if x.layout == torch.strided and not looks_sparse(x):
         return None
-    matrix = _compressed(x, MAX_DENSITY if p else MAX_SCANNED_DENSITY)
+    most = MAX_DENSITY if p else MAX_SCANNED_DENSITY
+    matrix = _compressed(x, most)
     if matrix is not None and x.layout == torch.strided:
         # A checkpoint's second run may find that x needs gradients, and not scan it.
         matrix.was_dense = True
+    _report(f'over {most:.0%} of the features are not zero' if matrix is None else None)
     return matrix
 
 
 def looks_sparse(x: Tensor) -> bool:
     """Whether a dense x is worth a scan, by a few of its rows."""
-    if x.requires_grad or x.numel() < MIN_SCANNED_SIZE or not _can_scan(x):
+    if x.numel() < MIN_SCANNED_SIZE:
         return False
-    return compress.sampled_density(x) <= MAX_DENSITY
+    if x.requires_grad:
+        _report('the features need gradients')
+    elif not _can_scan(x):
+        _report('the features are not a matrix of float32 or float64 on a CPU')
+    elif compress.sampled_density(x) > MAX_DENSITY:
+        _report(f'over {MAX_DENSITY:.0%} of the features are not zero')
+    else:
+        return True
+    return False
+
+
+def _report(reason: str | None) -> None:
+    """None says that they ran sparse. Of several reasons, the first is kept."""
+    if (findings := FINDINGS.get()) is not None:
+        findings.are_sparse |= reason is None
+        findings.reason = findings.reason or reason
 
 
 def _compressed(x: Tensor, max_density: float) -> CSR | None:

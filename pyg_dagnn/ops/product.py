@@ -7,7 +7,7 @@ from torch_geometric.utils import spmm
 
 from pyg_dagnn.graph import CSR, Graph, read_edges
 from pyg_dagnn.graph.edges import needs_gradient, weight_of
-from pyg_dagnn.ops.backend import needs_plain_torch
+from pyg_dagnn.modes import needs_plain_torch
 from pyg_dagnn.ops.hops import as_channels, hop
 
 SUMS = ('add', 'sum')

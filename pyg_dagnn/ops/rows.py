@@ -8,9 +8,9 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.near import Near, neighbourhood
-from pyg_dagnn.graph.tracing import is_compiling
+from pyg_dagnn.modes import is_compiling, is_traced
 from pyg_dagnn.ops import cpu
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.hops import check_operands, gated_hop_by_hop
 from pyg_dagnn.ops.series import series_hop_by_hop
 
@@ -67,7 +67,7 @@ class _Series(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         near, (x, c) = ctx.near, ctx.saved_tensors
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
             unfused = partial(series_hop_by_hop, near.matrix)
             return None, *_traced(unfused, near, (x, c), grad)
         return None, *cpu.series_backward(near.matrix.t(), x, c, grad, near.reach)
@@ -88,7 +88,7 @@ class _Gated(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         near, (x, s, b, hops, gates) = ctx.near, ctx.saved_tensors
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
             unfused = partial(gated_hop_by_hop, near.matrix, len(near.reach) - 1)
             return None, *_traced(unfused, near, (x, s, b), grad), None, None
         hops = None if hops is None else hops[1:]

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.graph.tracing import is_compiling
+from pyg_dagnn.modes import is_compiling, is_traced, is_watched
 from pyg_dagnn.ops import definitions, library
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.hops import as_channels, check_operands, hop
 
 
@@ -52,7 +52,7 @@ class _Series(torch.autograd.Function):
                     None,
                 )
             return None, _Series.apply(ctx.matrix.t(), grad, c), None
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
             unfused = partial(series_hop_by_hop, ctx.matrix)
             return None, *traced_gradients(unfused, (x, c), grad)
         return None, *backend_for(x).series_backward(ctx.matrix.t(), x, c, grad)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph import CSR, Edges
-from pyg_dagnn.ops.backend import backend_for, is_watched, traced_gradients
+from pyg_dagnn.modes import is_traced
+from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.hops import check_operands
 
 
@@ -32,7 +33,7 @@ class _WeightedHop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         source, target, weight, x = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_watched(grad):
+        if is_traced(grad):
 
             def unfused(weight: Tensor, x: Tensor) -> Tensor:
                 out = x.new_zeros(ctx.matrix.shape[0], x.size(1))

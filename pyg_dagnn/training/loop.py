@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 
+from pyg_dagnn.internals import own_buffers
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.step import Step
 from pyg_dagnn.training.task import task_type
@@ -136,14 +137,14 @@ class Progress:
 
     def restore_best(self) -> None:
         for module, buffers in self._buffers:  # a model may rebind them
-            module._buffers.update(buffers)
+            own_buffers(module).update(buffers)
         for tensor, best in zip(self._live, self.best):
             tensor.copy_(best)
         torch.clear_autocast_cache()
         self.model.eval()
 
     def _keep(self) -> None:
-        self._buffers = [(m, dict(m._buffers)) for m in self.model.modules()]
+        self._buffers = [(m, dict(own_buffers(m))) for m in self.model.modules()]
         state = self.model.state_dict().values()
         self._live = [tensor for tensor in state if isinstance(tensor, Tensor)]
         self.best = [tensor.clone() for tensor in self._live]

@@ -14,8 +14,9 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.dispatch.modules import is_hooked, own_methods
+from pyg_dagnn.dispatch.modules import own_methods
 from pyg_dagnn.graph.edges import warn_of_other_weights
+from pyg_dagnn.internals import is_hooked, uncompiled
 from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
 from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.ops.nonzeros import Constant
@@ -136,7 +137,7 @@ class Task:
 
     def _bind_arguments(self) -> None:
         """Classifiers take (x, edge_index, ...), (x) or (data)."""
-        model = getattr(self.model, '_orig_mod', self.model)  # under torch.compile
+        model = uncompiled(self.model)
         parameters = inspect.signature(model.forward).parameters
         names = list(parameters)
         self._takes_data = names[:1] in (['data'], ['batch'], ['graph'])

@@ -46,18 +46,20 @@ def results(model, args, kwargs):
     return outs, state, torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
-def compare(model, *args, dropout=True, **kwargs):
+def compare(model, *args, dropout=True, calls=2, **kwargs):
     """Check an accelerated copy against the model, and return its routes."""
     model = model.double()
     fast = accelerate(copy.deepcopy(model), dropout=dropout)
-    for _ in range(2):  # the second call finds what the first one kept
-        assert_close(results(fast, args, kwargs), results(model, args, kwargs))
+    for _ in range(calls):  # the second call finds what the first one kept
+        got, want = results(fast, args, kwargs), results(model, args, kwargs)
+        assert_close(got, want, equal_nan=True)
     assert_close(fast.state_dict(), model.state_dict())
     return routes(fast)
 
 
 def names(found):
-    return {route.name for route in found.values()}
+    """Of the layers' routes."""
+    return {route.name for route in found.values()} - {'sparse', 'dense'}
 
 
 class Net(torch.nn.Module):

@@ -52,7 +52,7 @@ def test_nothing_else_changes_and_it_can_be_undone(plain, inputs):
     plain(*inputs)
     assert (repr(plain), inspect.signature(plain.forward)) == (text, signature)
     assert classes == [dict(vars(type(module))) for module in plain.modules()]
-    assert str(routes(plain)).startswith('first   fused  ')
+    assert '\nfirst        fused   ' in str(routes(plain))
     assert accelerate(plain, False) is plain
     assert before == [set(vars(module)) for module in plain.modules()]
     assert routes(plain)['first'] == ('pyg', 'it is not accelerated')
@@ -186,7 +186,7 @@ def test_threads(model, plain, inputs):
         outs = list(pool.map(lambda _: model(*inputs), range(200)))
     assert_close(outs, [plain(*inputs)] * 200)
     assert type(inputs[0]) is torch.Tensor
-    assert 'aggregate' not in vars(model.first)
+    assert '_index_select' not in vars(model.first)
 
 
 def test_an_explainer_and_then_training(model, plain, inputs):
@@ -302,7 +302,8 @@ def test_lazy_layers(inputs):
 
 def test_our_own_layers_report_their_routes(inputs):
     found = compare(pyg_dagnn.DAGNN(40, 16, 3).eval(), *inputs)
-    assert found == {'prop': ('fused', 'nothing needs the individual hops')}
+    assert found['prop'] == ('fused', 'nothing needs the individual hops')
+    assert found[''].name == 'sparse'
 
 
 def test_a_pyg_with_other_insides_runs_as_it_is(plain, inputs, monkeypatch):

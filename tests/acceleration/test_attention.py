@@ -12,6 +12,7 @@ from pyg_dagnn import accelerate, routes
 from tests.acceleration.helpers import C, E, N, bag_of_words, compare, edges, leaf
 
 FUSED = ('fused', 'attention is one operator')
+CONVS = [pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv]
 OPTIONS = [
     {},
     {'concat': False},
@@ -27,21 +28,29 @@ OPTIONS = [
 ]
 
 
-@pytest.fixture(params=[pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv])
+@pytest.fixture(params=CONVS)
 def conv(request):
     return request.param
 
 
 def build(conv, inputs=C, **options):
-    known = inspect.signature(conv).parameters.keys() | {'aggr', 'flow'}
-    layer = conv(inputs, 4, heads=3, **{k: options[k] for k in options.keys() & known})
+    layer = conv(inputs, 4, heads=3, **options)
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     return layer
 
 
 @pytest.mark.parametrize('nodes', ['one set', 'fewer targets', 'more targets'])
-@pytest.mark.parametrize('options', OPTIONS, ids=str)
+@pytest.mark.parametrize(
+    'conv, options',
+    [
+        (conv, options)
+        for conv in CONVS
+        for options in OPTIONS
+        if options.keys() <= inspect.signature(conv).parameters.keys()
+    ],
+    ids=str,
+)
 def test_every_option(conv, options, nodes):
     if nodes == 'one set':
         layer, x, index = build(conv, **options), leaf(N, C), edges()
@@ -76,7 +85,7 @@ def test_what_the_operator_leaves_to_others(conv):
     x = leaf(N, C)
     found = compare(build(conv), x, edges(), return_attention_weights=True)
     assert found[''].name == 'fused'
-    assert 'not fused: return_attention_weights is set' in found[''].reason
+    assert 'return_attention_weights is set; softmax at' in found[''].reason
     for options in {'aggr': 'mean'}, {'flow': 'target_to_source'}:
         assert 'flow or aggr' in compare(build(conv, **options), x, edges())[''].reason
     if conv is not pyg.GATConv:
@@ -93,16 +102,15 @@ def test_subclasses():
                 alpha_j, alpha_i, edge_attr, index, ptr, dim_size
             )
 
-    assert compare(Renamed(C, 2), leaf(N, C), edges())[''] == FUSED
-    assert (
-        "a step is not PyG's" in compare(Doubled(C, 2), leaf(N, C), edges())[''].reason
-    )
+    for cls in Renamed, Doubled:
+        reason = compare(cls(C, 2), leaf(N, C), edges())[''].reason
+        assert "message is a weighted sum; it is not PyG's own GATConv" in reason
 
 
 def test_a_version_of_pyg_that_we_do_not_know(conv, monkeypatch):
     monkeypatch.setattr('torch_geometric.__version__', '9.0.0')
     assert (
-        'a version that we know' in compare(build(conv), leaf(N, C), edges())[''].reason
+        'of this version of PyG' in compare(build(conv), leaf(N, C), edges())[''].reason
     )
 
 

@@ -9,41 +9,11 @@ from torch.nn import Linear
 
 from tests.acceleration.helpers import C, E, N, compare, edges, leaf, names
 
-FUSED = [
-    'AGNNConv',
-    'APPNP',
-    'ARMAConv',
-    'AntiSymmetricConv',
-    'ChebConv',
-    'ClusterGCNConv',
-    'DirGNNConv',
-    'FAConv',
-    'GATConv',
-    'GATv2Conv',
-    'GCN2Conv',
-    'GCNConv',
-    'GINConv',
-    'GPSConv',
-    'GatedGraphConv',
-    'GraphConv',
-    'HANConv',
-    'HGTConv',
-    'HeteroConv',
-    'HypergraphConv',
-    'LGConv',
-    'MFConv',
-    'MixHopConv',
-    'PDNConv',
-    'RGCNConv',
-    'SAGEConv',
-    'SGConv',
-    'SSGConv',
-    'SignedConv',
-    'SimpleConv',
-    'TAGConv',
-    'TransformerConv',
-    'WLConvContinuous',
-]
+# All the others gain.
+AS_IN_PYG = {
+    'GENConv': 'its softmax over each channel needs all the messages',
+    'PNAConv': 'it repeats x for each tower, and takes several aggregations',
+}
 CANNOT_RUN = {
     'MessagePassing': 'is abstract',
     'WLConv': 'hashes colours, and has neither messages nor gradients',
@@ -55,6 +25,10 @@ CANNOT_RUN = {
     'SplineConv': 'needs torch-spline-conv',
     'PANConv': 'takes a SparseTensor in float32',
 }
+WITH_EDGE_FEATURES = """
+    CGConv GATConv GATv2Conv GENConv GINEConv GMMConv GeneralConv HEATConv NNConv
+    PDNConv PNAConv RGATConv ResGatedGraphConv TransformerConv
+""".split()
 RELATIONS = [('a', 'to', 'b'), ('b', 'to', 'a'), ('a', 'to', 'a')]
 
 
@@ -90,7 +64,9 @@ def settings(name):
     }
     own = {
         'EGConv': {'num_heads': 2},
-        'EdgeConv': {'nn': Linear(2 * C, 4), 'aggr': 'add'},
+        'EdgeConv': {'nn': Linear(2 * C, 4)},
+        'CGConv': {'dim': C},
+        'GeneralConv': {'in_edge_channels': C},
         'GatedGraphConv': {'out_channels': C},
         'NNConv': {'nn': Linear(C, C * 4)},
     }
@@ -100,6 +76,8 @@ def settings(name):
         for key, parameter in parameters.items()
         if key in required and parameter.default is parameter.empty
     }
+    if name in WITH_EDGE_FEATURES and 'edge_dim' in parameters:
+        values['edge_dim'] = C
     if 'heads' in parameters and name != 'HypergraphConv':
         values['heads'] = 2
     return values | own.get(name, {})
@@ -120,7 +98,7 @@ def arguments(name, weighted):
         'x_dict': {'a': leaf(N, C), 'b': leaf(N, C)},
         'edge_index_dict': {r: edges(seed=n) for n, r in enumerate(RELATIONS)},
     }
-    if name in ('GINEConv', 'NNConv', 'PDNConv', 'HEATConv', 'GMMConv'):
+    if name in WITH_EDGE_FEATURES:
         values['edge_attr'] = leaf(E, 3 if name == 'GMMConv' else C)
     if (
         weighted and name != 'FAConv'
@@ -143,22 +121,55 @@ def test_it_gives_pygs_numbers_on_the_route_that_is_pinned(name, weighted):
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     found = compare(layer, **arguments(name, weighted))
-    assert names(found) == {'fused' if name in FUSED else 'pyg'}, found
+    assert names(found) == {'pyg' if name in AS_IN_PYG else 'fused'}, found
 
 
-@pytest.mark.parametrize('name', ['APPNP', 'GCNConv', 'SGConv', 'SSGConv', 'TAGConv'])
+def test_at_least_48_gain():
+    assert len({*pyg.conv.__all__} - {*CANNOT_RUN, *AS_IN_PYG}) >= 48
+
+
+@pytest.mark.real_sizes
+@pytest.mark.parametrize('name', sorted({*pyg.conv.__all__} - {*CANNOT_RUN}))
+def test_it_gives_pygs_numbers_at_the_real_thresholds(name):
+    """Copies of the small graph, side by side."""
+    count = 2000
+
+    def repeated(key, x):
+        if isinstance(x, dict):
+            return {k: repeated(key, value) for k, value in x.items()}
+        if 'edge_index' in key:
+            return (x[..., None] + N * torch.arange(count)).flatten(1)
+        x = x.detach().repeat_interleave(count, 0)
+        if x.is_floating_point():
+            x = torch.randn_like(x).requires_grad_(key not in ('pos', 'normal'))
+        return x
+
+    given = {key: repeated(key, x) for key, x in arguments(name, None).items()}
+    if name == 'GPSConv':  # or it attends from each node to each
+        given['batch'] = torch.arange(N * count) // N
+    found = compare(getattr(pyg, name)(**settings(name)), **given, calls=1)
+    assert names(found) == {'pyg' if name in AS_IN_PYG else 'fused'}, found
+
+
+OPTIONS = [{}, {'cached': True}, {'improved': True}, {'add_self_loops': False}]
+OPTIONS += [{'normalize': False}, {'dropout': 0.5}]
+OF_ANY_LAYER = [{'aggr': 'mean'}, {'flow': 'target_to_source'}]
+
+
 @pytest.mark.parametrize(
-    'options',
-    [{}, {'cached': True}, {'improved': True}, {'add_self_loops': False}]
-    + [{'normalize': False}, {'dropout': 0.5}, {'aggr': 'mean'}]
-    + [{'flow': 'target_to_source'}],
+    'name, options',
+    [
+        (name, options)
+        for name in ['APPNP', 'GCNConv', 'LGConv', 'SGConv', 'SSGConv', 'TAGConv']
+        for options in OPTIONS + OF_ANY_LAYER
+        if options in OF_ANY_LAYER
+        or options.keys() <= inspect.signature(getattr(pyg, name)).parameters.keys()
+    ],
     ids=str,
 )
 @pytest.mark.filterwarnings('error::UserWarning')
 def test_pygs_namesakes_of_our_layers(name, options):
     cls = getattr(pyg, name)
-    known = {*inspect.signature(cls).parameters, 'aggr', 'flow'}
-    options = {key: options[key] for key in options.keys() & known}
     for weighted in None, 'constant':
         (route,) = compare(
             cls(**settings(name), **options), **arguments(name, weighted)

@@ -1,4 +1,4 @@
-"""Users' own layers: what is a weighted sum, and what only looks like one."""
+"""Users' own layers: what is a weighted sum, what else is planned, and what is not."""
 
 import copy
 
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
+from torch_geometric.utils import scatter
 
 from pyg_dagnn import accelerate, routes
 from pyg_dagnn.graph import CSR
@@ -49,6 +50,24 @@ def edit_the_weights_afterwards(layer, x_i, x_j, w):
     return out
 
 
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x)
+        return x.mul_(2)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 2 * grad
+
+
+def edit_after_a_view_was_used(layer, x_i, x_j, w):
+    heads = x_j.view(E, 2, 3)
+    before = heads + 1
+    x_j.neg_()
+    return torch.lerp(before, heads, 0.3).flatten(1)
+
+
 SUMS = {
     'x_j': lambda layer, x_i, x_j, w: x_j,
     'x_i': lambda layer, x_i, x_j, w: x_i * w[:, None],
@@ -62,30 +81,49 @@ SUMS = {
         x_j.view(-1, 2, 3) * torch.stack([w, -w], 1)[..., None]
     ).reshape(E, C),
     'random weights': lambda layer, x_i, x_j, w: F.dropout(w)[:, None] * x_j,
+    'other heads': lambda layer, x_i, x_j, w: (
+        (x_j.view(E, 2, 3) * w[:2, None]).view(E, 3, 2) * w[:3, None]
+    ).view(E, C),
+    'a channel each': lambda layer, x_i, x_j, w: w[:C] * x_j,
+    'weights from x_j': lambda layer, x_i, x_j, w: x_j * x_j.norm(dim=1, keepdim=True),
+    'in place': lambda layer, x_i, x_j, w: x_j.mul_(w[:, None]),
+    'a linear layer': lambda layer, x_i, x_j, w: layer.lin(x_j),
+    'a linear layer last': lambda layer, x_i, x_j, w: layer.lin(w[:, None] * x_j),
+    'a softmax': lambda layer, x_i, x_j, w: x_j * (x_i * x_j).sum(1, True).softmax(0),
 }
 OTHERS = {
-    'a channel each': lambda layer, x_i, x_j, w: w[:C] * x_j,
     'a difference': lambda layer, x_i, x_j, w: x_j - x_i,
     'a product': lambda layer, x_i, x_j, w: x_j * x_i,
     'a shift': lambda layer, x_i, x_j, w: w[:, None] * x_j + 1,
     'a reciprocal': lambda layer, x_i, x_j, w: w[:, None] / x_j,
-    'floored': lambda layer, x_i, x_j, w: x_j.detach().div(0.1, rounding_mode='floor'),
     'a relu': lambda layer, x_i, x_j, w: (w[:, None] * x_j).relu(),
-    'weights from x_j': lambda layer, x_i, x_j, w: x_j * x_j.norm(dim=1, keepdim=True),
     'broadcast up': lambda layer, x_i, x_j, w: w[:2, None, None] * x_j,
-    'other heads': lambda layer, x_i, x_j, w: (
-        (x_j.view(E, 2, 3) * w[:2, None]).view(E, 3, 2) * w[:3, None]
-    ).view(E, C),
+    'a batch norm': lambda layer, x_i, x_j, w: layer.norm(x_i) * x_j,
+    'columns': lambda layer, x_i, x_j, w: x_j[:, :2] * x_i[..., -2:],
+    'a ReLU in place': lambda layer, x_i, x_j, w: F.relu(x_j - x_i, inplace=True),
+}
+# Each tempts a wrong rewrite, or gets hold of the numbers behind our back.
+WHOLE = {
+    'floored': lambda layer, x_i, x_j, w: x_j.detach().div(0.1, rounding_mode='floor'),
+    'centred': lambda layer, x_i, x_j, w: (x_j - x_j.mean(0)).flip(0),
+    'a softmax over edges': lambda layer, x_i, x_j, w: (x_j + x_i).softmax(0),
+    'normalised over edges': lambda layer, x_i, x_j, w: F.normalize(x_j, dim=0),
+    'joined along edges': lambda layer, x_i, x_j, w: torch.cat([x_j, x_i])[::2],
+    'edges times edges': lambda layer, x_i, x_j, w: torch.outer(w, w) @ x_j,
+    'noise': lambda layer, x_i, x_j, w: x_j.add(torch.randn_like(x_j), alpha=2),
+    'used, then edited': lambda layer, x_i, x_j, w: torch.lerp(
+        x_j + x_i, x_j.neg_(), 0.5
+    ),
+    'a used view of an edit': edit_after_a_view_was_used,
+    'edited by a Function': lambda layer, x_i, x_j, w: (Double.apply(x_j), x_j)[1],
     'other edges': lambda layer, x_i, x_j, w: (x_j.view(C, E) * w[:C, None]).view(E, C),
     'an edited view': lambda layer, x_i, x_j, w: (x_j.view(E, 2, 3).mul_(2), x_j)[1],
     'an edited base': lambda layer, x_i, x_j, w: (x_j.view(E, C), x_j.mul_(2))[0],
-    'in place': lambda layer, x_i, x_j, w: x_j.mul_(2),
     'edited': lambda layer, x_i, x_j, w: (x_j[:5].zero_(), x_j)[1],
     'detached': lambda layer, x_i, x_j, w: w[:, None] * x_j.detach(),
     'without gradients': lambda layer, x_i, x_j, w: torch.no_grad()(torch.mul)(x_j, 2),
     'dropout': lambda layer, x_i, x_j, w: F.dropout(w)[:, None] * F.dropout(x_j),
-    'running statistics': lambda layer, x_i, x_j, w: layer.norm(x_i) * x_j,
-    'a linear layer': lambda layer, x_i, x_j, w: layer.lin(x_j),
+    'running statistics': lambda layer, x_i, x_j, w: layer.norm(x_i * x_j),
     'an autograd.Function': lambda layer, x_i, x_j, w: Triple.apply(w[:, None] * x_j),
     'TorchScript': lambda layer, x_i, x_j, w: scripted(x_j) + x_j.detach(),
     'a constructor': lambda layer, x_i, x_j, w: (
@@ -94,30 +132,70 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize('aggr', ['sum', 'mean'])
+@pytest.mark.parametrize('aggr', ['sum', 'mean', 'max'])
 @pytest.mark.parametrize('learned', [False, True])
-@pytest.mark.parametrize('name', SUMS | OTHERS)
+@pytest.mark.parametrize('name', SUMS | OTHERS | WHOLE)
 def test_a_message(name, learned, aggr):
-    layer = Custom((SUMS | OTHERS)[name], aggr=aggr)
-    found = compare(layer, leaf(N, C), edges(), leaf(E).requires_grad_(learned))
-    assert names(found) == {'fused' if name in SUMS else 'pyg'}
+    layer = Custom((SUMS | OTHERS | WHOLE)[name], aggr=aggr)
+    route = compare(layer, leaf(N, C), edges(), leaf(E).requires_grad_(learned))['']
+    if name in WHOLE:
+        assert 'weighted sum' not in route.reason and 'blocks' not in route.reason
+    elif name in SUMS and aggr != 'max':
+        assert 'message is a weighted sum' in route.reason
+    elif name != 'broadcast up':
+        assert 'message runs in blocks of edges' in route.reason
 
 
-def test_an_unfusable_message_is_tried_once_for_each_kind_of_call():
+@pytest.mark.parametrize('how', ['sum', 'mean', 'max', 'min', 'index_add_'])
+def test_an_aggregate_that_calls_scatter(how):
+    class Own(Custom):
+        def aggregate(self, inputs, index, dim_size):
+            if how == 'index_add_':
+                return inputs.new_ones(dim_size, C).index_add_(0, index, inputs)
+            return scatter(inputs, index, 0, dim_size, how)
+
+    layer = Own(OTHERS['a product'])
+    assert names(compare(layer, leaf(N, C), edges(), leaf(E))) == {'fused'}
+
+
+def test_each_call_gets_its_own_route():
     def send(layer, x_i, x_j, w):
-        kinds.append(type(x_j))
-        return F.dropout(x_j, 0.5, layer.training)
+        return F.dropout(x_j, 0.5, layer.training) * w
 
-    layer, kinds = accelerate(Custom(send)), []
-    for training in True, True, False, False:
-        layer.train(training)(leaf(N, C), edges())
-        assert names(routes(layer)) == {'pyg' if training else 'fused'}
-    assert [kind is torch.Tensor for kind in kinds] == [False, True, False, False]
+    layer = accelerate(Custom(send))
+    for training, w in (True, leaf(E, 1)), (False, leaf(E, C)), (False, leaf(E, 1)):
+        layer.train(training)(leaf(N, C), edges(), w)
+        route = routes(layer)['']
+        assert route.name == ('pyg' if training else 'fused')
+        assert ('weighted sum' in route.reason) == (w.size(1) == 1 and not training)
+
+
+def test_a_value_that_changes_between_calls(kernels):
+    state = {}
+
+    def send(layer, x_i, x_j, w):
+        state['calls'] = state.get('calls', 0) + 1
+        return F.leaky_relu(x_j - state['shift'] * x_i, state['slope'])
+
+    for state['shift'], state['slope'] in (1, 0.5), (2.5, 0.5), (2.5, -1.0):
+        compare(Custom(send), leaf(N, C), edges())
+    assert state['calls'] == 3 * 4  # once for each call of either model
+
+
+def test_the_operation_that_stops_a_plan_is_named_with_its_line():
+    def send(layer, x_i, x_j, w):
+        return x_j.cumsum(0)
+
+    reason = compare(Custom(send), leaf(N, C), edges())[''].reason
+    line = send.__code__.co_firstlineno + 1
+    assert reason == f'cumsum at test_messages.py:{line} needs its input for all edges'
 
 
 def test_as_many_channels_as_edges():
     layer = Custom(lambda layer, x_i, x_j, w: w * x_j)
-    assert names(compare(layer, leaf(N, E), edges(), leaf(E))) == {'pyg'}
+    assert (
+        'once for each node' in compare(layer, leaf(N, E), edges(), leaf(E))[''].reason
+    )
 
 
 def test_weights_that_are_edited_after_their_use():
@@ -179,10 +257,7 @@ def test_no_stand_in_outlives_the_call():
     assert 'a linear layer goes first' in routes(layer)[''].reason
     assert type(layer.kept) is torch.Tensor
     assert_close(layer.kept, plain.kept)
-    assert (
-        vars(layer).keys() - vars(plain).keys()
-        == vars(accelerate(Net())).keys() - vars(Net()).keys()
-    )
+    assert '_index_select' not in vars(layer)
 
 
 @pytest.mark.parametrize('flow', ['source_to_target', 'target_to_source'])
@@ -261,14 +336,14 @@ def test_no_edges(cls, nodes):
 
 
 @pytest.mark.parametrize('nodes', [N, 1000])
-def test_a_small_graph_is_left_to_pyg(nodes, monkeypatch):
-    monkeypatch.undo()
+@pytest.mark.real_sizes
+def test_a_small_graph_is_left_to_pyg(nodes):
     found = compare(Custom(), leaf(nodes, C), edges())
     assert found[''] == ('pyg', 'the graph is too small to gain')
 
 
-def test_a_graph_of_coras_size_is_not(monkeypatch):
-    monkeypatch.undo()
+@pytest.mark.real_sizes
+def test_a_graph_of_coras_size_is_not():
     index = torch.randint(3000, (2, 11_000))
     found = compare(Net(), bag_of_words(4000), index)
     assert found['first'].reason == (

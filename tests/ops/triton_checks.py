@@ -6,7 +6,7 @@ import sys
 import torch
 from torch.testing import assert_close
 
-from pyg_dagnn.ops import attention, gpu
+from pyg_dagnn.ops import attention, gpu, vetting
 from pyg_dagnn.ops.gpu import hops, sweeps
 from tests.ops.test_attention import SCORES, fused, problem
 from tests.ops.test_attention import dense as dense_attention
@@ -35,6 +35,10 @@ def interpret():
     matrix, dense = matrices(30, 11, 50, torch.float32, hubs=600)
     x = torch.randn(11, 5)
     assert_close(gpu.product(matrix, x), (dense @ x.double()).float())
+
+    vetted = vetting.Vetted(gpu, torch.device('cpu'))
+    for name in vetting._trials(torch.device('cpu')):
+        assert getattr(vetted, name).__module__.startswith('pyg_dagnn.ops.gpu.')
 
     attention.backend_for = lambda _: gpu
     for score in SCORES:

@@ -19,7 +19,7 @@ _RAGGED = (0,) * (WORD // 4)
 
 
 def sampled_density(x: Tensor) -> float:
-    sample = x.numpy(force=True)[:: max(len(x) // SAMPLED_ROWS, 1)]
+    sample = view(x[:: max(x.size(0) // SAMPLED_ROWS, 1)])
     return np.count_nonzero(sample != 0) / sample.size
 
 

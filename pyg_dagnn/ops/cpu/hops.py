@@ -107,7 +107,7 @@ def series(matrix: CSR, x: Tensor, c: Tensor, reach: Reach = None) -> Tensor:
     out = sweep.rows()
     args = (view(x), sweep.hubs, view(c), out, sweep.rows(), sweep.lanes)
     kernels.series(sweep.threads, sweep.A, sweep.blocks, *args)
-    return tensor(out if sweep.whole else out[: sweep.wanted].copy())
+    return tensor(out if sweep.whole else out[: sweep.wanted])
 
 
 def _slab(x: Tensor) -> int:

@@ -1,11 +1,9 @@
 """GATConv, GATv2Conv and TransformerConv on the attention operator.
 
-Each function takes the layer and the arguments of its `forward`. It raises `Refused`,
-before it runs any part of the layer, where the general rule or PyG must do the work.
+Each function takes the scope, the layer and the arguments of its `forward`.
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +11,10 @@ from torch import Tensor
 from torch_geometric.nn import GATConv, GATv2Conv, MessagePassing, TransformerConv
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from pyg_dagnn.acceleration import messages
-from pyg_dagnn.acceleration.deferred import StandIn
-from pyg_dagnn.acceleration.rules import is_plain
-from pyg_dagnn.acceleration.scope import Refused, current_scope
-from pyg_dagnn.dispatch import cache
-from pyg_dagnn.dispatch.modules import is_plain_linear
-from pyg_dagnn.dispatch.routing import reduction, why_not_on_device
+from pyg_dagnn.acceleration.copies.checks import Refused, check_features, check_graph
+from pyg_dagnn.acceleration.scope import Scope
+from pyg_dagnn.dispatch.modules import is_plain, is_plain_linear
+from pyg_dagnn.dispatch.routing import reduction
 from pyg_dagnn.graph import Pattern
 from pyg_dagnn.graph.recall import recall
 from pyg_dagnn.ops import attention as ops
@@ -29,6 +24,7 @@ GAIN = 3  # PyG's attention costs this many of its sums, so a smaller graph repa
 
 
 def gat(
+    scope: Scope,
     layer: GATConv,
     x: Nodes,
     edge_index: Tensor,
@@ -51,26 +47,30 @@ def gat(
     loops = min(shape) if layer.add_self_loops else None
     edges = None
     if edge_attr is None or layer.lin_edge is None:
-        pattern = _pattern(layer, edge_index, shape, loops)
+        pattern = _pattern(scope, edge_index, shape, loops)
     else:
-        pattern, edges = _edge_scores(layer, edge_index, edge_attr, shape, loops)
+        pattern, edges = _edge_scores(scope, layer, edge_index, edge_attr, shape, loops)
 
-    h_src = _heads(layer, (layer.lin or layer.lin_src)(x_src))
+    residual = _residual(layer, x_dst)
+    h_src = _heads(layer, (layer.lin_src if layer.lin is None else layer.lin)(x_src))
     if x_dst is None:
         (a,) = _per_head(h_src, layer.att_src)
         b = a.new_zeros(shape[0], layer.heads)
-    elif x_dst is x_src and layer.lin is not None:
+    elif isinstance(x, Tensor) and layer.lin is not None:
         a, b = _per_head(h_src, layer.att_src, layer.att_dst)
     else:
-        h_dst = _heads(layer, (layer.lin or layer.lin_dst)(x_dst))
+        h_dst = _heads(
+            layer, (layer.lin_dst if layer.lin is None else layer.lin)(x_dst)
+        )
         (a,) = _per_head(h_src, layer.att_src)
         (b,) = _per_head(h_dst, layer.att_dst)
     scores = ops.sum_scores(pattern, b, a, layer.negative_slope, edges)
-    out = _attend(layer, pattern, scores, h_src, layer.att_src.dtype)
-    return _with_residual(layer, out, x_dst)
+    out = _attend(scope, layer, pattern, scores, h_src, layer.att_src.dtype)
+    return _finished(layer, out, residual)
 
 
 def gat_v2(
+    scope: Scope,
     layer: GATv2Conv,
     x: Nodes,
     edge_index: Tensor,
@@ -82,19 +82,21 @@ def gat_v2(
     _check(layer, edge_index, return_attention_weights, x_src, x_dst)
     shape = (len(x_dst), len(x_src))
     loops = min(shape) if layer.add_self_loops else None
-    pattern = _pattern(layer, edge_index, shape, loops)
+    pattern = _pattern(scope, edge_index, shape, loops)
 
+    residual = _residual(layer, x_dst)
     left = right = _heads(layer, layer.lin_l(x_src))
-    if not (layer.share_weights and x_dst is x_src):
+    if not (layer.share_weights and isinstance(x, Tensor)):
         right = _heads(layer, layer.lin_r(x_dst))
     scores = ops.additive_scores(
         pattern, right, left, layer.att[0], layer.negative_slope
     )
-    out = _attend(layer, pattern, scores, left, layer.att.dtype)
-    return _with_residual(layer, out, x_dst)
+    out = _attend(scope, layer, pattern, scores, left, layer.att.dtype)
+    return _finished(layer, out, residual)
 
 
 def transformer(
+    scope: Scope,
     layer: TransformerConv,
     x: Nodes,
     edge_index: Tensor,
@@ -104,7 +106,7 @@ def transformer(
     """score_ij = query_i . key_j / sqrt(C)"""
     x_src, x_dst = _both(x, edge_attr is not None or layer.lin_edge is not None)
     _check(layer, edge_index, return_attention_weights, x_src, x_dst)
-    pattern = _pattern(layer, edge_index, (len(x_dst), len(x_src)), None)
+    pattern = _pattern(scope, edge_index, (len(x_dst), len(x_src)), None)
 
     query = _heads(layer, layer.lin_query(x_dst))
     key = _heads(layer, layer.lin_key(x_src))
@@ -112,7 +114,7 @@ def transformer(
     scores = ops.dot_scores(pattern, query, key) / math.sqrt(layer.out_channels)
     widened = key.is_cuda and torch.is_autocast_enabled('cuda')  # as its `sum` is there
     out = _attend(
-        layer, pattern, scores, value, torch.float32 if widened else key.dtype
+        scope, layer, pattern, scores, value, torch.float32 if widened else key.dtype
     )
     if not layer.root_weight:
         return out
@@ -121,13 +123,6 @@ def transformer(
         return out + skip
     beta = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
     return beta * skip + (1 - beta) * out
-
-
-FORWARDS: dict[Callable[..., object], Callable[..., Tensor]] = {
-    GATConv.forward: gat,
-    GATv2Conv.forward: gat_v2,
-    TransformerConv.forward: transformer,
-}
 
 
 def _pair(x: Nodes) -> tuple[Tensor, Tensor | None]:
@@ -155,21 +150,14 @@ def _check(
     if layer.flow != 'source_to_target' or reduction(layer) != 'sum':
         raise Refused("flow or aggr is not the layer's default")
     for x in (x_src,) if x_dst is None else (x_src, x_dst):
-        dense = is_plain(x) or isinstance(x, StandIn)
-        if not (dense and x.dim() == 2 and x.is_floating_point() and len(x)):
-            raise Refused('x is not a dense floating-point matrix')
-    usual = is_plain(edge_index) and edge_index.dtype == torch.int64
-    if not usual or edge_index.shape[:-1] != (2,) or edge_index.device != x_src.device:
-        raise Refused('the graph is not a plain edge_index')
-    edges = edge_index.size(1)
-    if not messages.repays(GAIN * edges, layer.heads * layer.out_channels):
-        raise Refused(messages.TOO_SMALL)
-    if reason := why_not_on_device(x_src, edges):
-        raise Refused(reason)
+        check_features(x)
+        if x.dim() != 2:
+            raise Refused('x is not a matrix')
+    check_graph(edge_index, x_src, GAIN * (layer.heads * layer.out_channels + 32))
 
 
 def _pattern(
-    layer: MessagePassing, edge_index: Tensor, shape: tuple[int, int], loops: int | None
+    scope: Scope, edge_index: Tensor, shape: tuple[int, int], loops: int | None
 ) -> Pattern:
     """With PyG's self-loops on the first `loops` nodes, in place of the graph's own."""
 
@@ -182,11 +170,12 @@ def _pattern(
         pattern = recall(('attention', shape, loops), [edge_index], build)
     except IndexError as error:
         raise Refused(str(error)) from None  # PyG raises its own
-    cache.hold(layer, pattern)
+    scope.held.append(pattern)
     return pattern
 
 
 def _edge_scores(
+    scope: Scope,
     layer: GATConv,
     edge_index: Tensor,
     edge_attr: Tensor,
@@ -195,14 +184,14 @@ def _edge_scores(
 ) -> tuple[Pattern, Tensor]:
     """att_edge . lin_edge(edge_attr), with the two folded into one weight a head."""
     lin = layer.lin_edge
+    if not is_plain(edge_attr) or edge_attr.size(0) != edge_index.size(1):
+        raise Refused('edge_attr does not have a dense row for each edge')
     if not is_plain_linear(lin) or lin.bias is not None or edge_attr.dim() > 2:
         raise Refused('lin_edge is hooked, replaced or not yet initialised')
-    pattern = _pattern(layer, edge_index, shape, loops)
+    pattern = _pattern(scope, edge_index, shape, loops)
     if loops is not None:
         edge_index, edge_attr = remove_self_loops(edge_index, edge_attr)
         _, edge_attr = add_self_loops(edge_index, edge_attr, layer.fill_value, loops)
-    if len(edge_attr) != len(pattern.source):
-        raise Refused('edge_attr does not have a row for each edge')
     weight = lin.weight.view(layer.heads, layer.out_channels, -1)
     folded = (weight * layer.att_edge[0, :, :, None]).sum(1)
     return pattern, F.linear(edge_attr.reshape(len(edge_attr), -1), folded)
@@ -220,6 +209,7 @@ def _per_head(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
 
 
 def _attend(
+    scope: Scope,
     layer: MessagePassing,
     pattern: Pattern,
     scores: Tensor,
@@ -227,8 +217,8 @@ def _attend(
     dtype: torch.dtype,
 ) -> Tensor:
     """The heads, joined. `dtype` is the type that PyG's weights would have."""
-    p, scope = layer.dropout if layer.training else 0.0, current_scope()
-    if p == 0 or (0 < p < 1 and scope is not None and scope.dropout):
+    p = layer.dropout if layer.training else 0.0
+    if p == 0 or (0 < p < 1 and scope.memory.dropout):
         out = ops.attention(pattern, scores, values, p)
     else:
         mask = F.dropout(torch.ones_like(scores, dtype=dtype), p)
@@ -238,7 +228,12 @@ def _attend(
     return out.flatten(1) if layer.concat else out.mean(dim=1)
 
 
-def _with_residual(layer: GATConv | GATv2Conv, out: Tensor, x: Tensor | None) -> Tensor:
-    if layer.res is not None and x is not None:
-        out = out + layer.res(x)
+def _residual(layer: GATConv | GATv2Conv, x: Tensor | None) -> Tensor | None:
+    return None if layer.res is None or x is None else layer.res(x)
+
+
+def _finished(
+    layer: GATConv | GATv2Conv, out: Tensor, residual: Tensor | None
+) -> Tensor:
+    out = out if residual is None else out + residual
     return out if layer.bias is None else out + layer.bias

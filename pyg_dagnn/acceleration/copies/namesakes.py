@@ -1,0 +1,114 @@
+"""PyG's layers that we have too run our `forward`, on their own parameters.
+
+That saves normalising the graph at each call, and makes K hops one operator.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from pyg_dagnn import nn
+from pyg_dagnn.acceleration.copies.checks import Refused, check_features, check_graph
+from pyg_dagnn.acceleration.scope import Scope
+from pyg_dagnn.dispatch import cache, routing
+from pyg_dagnn.dispatch.modules import is_plain
+
+# The settings of ours that PyG's layer lacks, and so never reads.
+_FIXED = {'improved': False, 'normalize': True, 'add_self_loops': False}
+SETTINGS = {
+    'GCNConv': (),
+    'APPNP': ('improved',),
+    'SGConv': ('improved', 'normalize'),
+    'SSGConv': ('improved', 'normalize'),
+    'TAGConv': ('improved', 'add_self_loops'),
+    'LGConv': ('improved', 'add_self_loops'),
+    'LabelPropagation': ('improved', 'normalize', 'add_self_loops'),
+}
+_CACHES = ('_cached_edge_index', '_cached_adj_t', '_cached_x', '_cached_h')
+NORMALISING = 200  # costs PyG as much as hopping with this many more channels
+
+
+def forward_of(ours: type[nn.Propagation]) -> Callable[..., Tensor]:
+    return partial(_labels if ours is nn.LabelPropagation else _hops, ours)
+
+
+def _hops(
+    ours: type[nn.Propagation],
+    scope: Scope,
+    layer: MessagePassing,
+    x: Tensor,
+    edge_index: Tensor,
+    edge_weight: Tensor | None = None,
+) -> Tensor:
+    check_features(x)
+    state, name = _state(ours, layer), ours.__name__
+    if name in ('SGConv', 'SSGConv'):
+        if layer.cached or state.get('_cached_x', state.get('_cached_h')) is not None:
+            raise Refused('it keeps the result of its hops')
+    elif name in ('GCNConv', 'APPNP') and layer.normalize:
+        if layer._cached_edge_index is not None:
+            edge_index, edge_weight = layer._cached_edge_index
+            state |= {'normalize': False, 'add_self_loops': False}
+        elif layer.cached:
+            raise Refused('it fills its cache')
+    if name == 'APPNP' and layer.training and layer.dropout > 0:
+        raise Refused('it drops edges')
+    if edge_weight is None:
+        state['improved'] = False  # which has no effect then, and would warn
+    hops, width = state.get('K', 1), state.get('out_channels', x.size(-1))
+    width = width if name == 'GCNConv' else x.size(-1)
+    _check(x, edge_index, edge_weight, hops * width + NORMALISING * state['normalize'])
+    return _run(ours, scope, state, x, edge_index, edge_weight)
+
+
+def _labels(
+    ours: type[nn.Propagation],
+    scope: Scope,
+    layer: MessagePassing,
+    y: Tensor,
+    edge_index: Tensor,
+    mask: Tensor | None = None,
+    edge_weight: Tensor | None = None,
+    post_step: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    if not (is_plain(y) and y.dtype == torch.int64 and y.dim() == 1 and y.min() >= 0):
+        check_features(y)
+    if edge_weight is not None and (
+        post_step is not None or edge_weight.dtype != y.dtype
+    ):
+        raise Refused('its weights may change, or are of another type')
+    _check(y, edge_index, edge_weight, layer.num_layers * NORMALISING)
+    state = _state(ours, layer)
+    return _run(ours, scope, state, y, edge_index, mask, edge_weight, post_step)
+
+
+def _state(ours: type[nn.Propagation], layer: MessagePassing) -> dict[str, object]:
+    if routing.reduction(layer) is None:
+        raise Refused('aggr is not a plain sum or mean')
+    return layer.__dict__ | {name: _FIXED[name] for name in SETTINGS[ours.__name__]}
+
+
+def _check(x: Tensor, edge_index: Tensor, weight: Tensor | None, channels: int) -> None:
+    check_graph(edge_index, x, channels)
+    # Of a node's repeated self-loops, PyG uses one and gives all of them its gradient.
+    if weight is not None and (
+        not is_plain(weight) or weight.requires_grad or weight.dim() != 1
+    ):
+        raise Refused('its weights are learned')
+
+
+def _run(
+    ours: type[nn.Propagation], scope: Scope, state: dict[str, object], *args: object
+) -> Tensor:
+    layer = object.__new__(ours)
+    layer.__dict__ = state | dict.fromkeys(_CACHES) | {'cached': False}
+    layer.__dict__.pop('propagate', None)  # an explainer leaves one behind
+    try:
+        out = ours.forward(layer, *args)
+    except (IndexError, TypeError, ValueError) as error:
+        raise Refused(str(error)) from None  # PyG has its own answer to bad input
+    scope.held.append(cache.held_by(layer))
+    return out

@@ -1,0 +1,212 @@
+"""Notes what is done to a tensor, and works out its numbers when they are needed.
+
+A record has its own copies of the real tensors that went into it, so it gives the same
+numbers whenever it is asked, whatever has been edited since.
+"""
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyg_dagnn import internals, modes
+from pyg_dagnn.acceleration import run
+from pyg_dagnn.acceleration.expression import NODES, ROWS, Expr
+from pyg_dagnn.acceleration.lower import Plan, plan_for
+from pyg_dagnn.acceleration.places import Node, Place, Shortcut
+from pyg_dagnn.acceleration.run import Features
+from pyg_dagnn.acceleration.scope import Scope
+from pyg_dagnn.acceleration.vocabulary import Function
+from pyg_dagnn.graph import CSR, Ends
+from pyg_dagnn.jit.buffers import empty
+from pyg_dagnn.ops.nonzeros import nonzeros
+
+# Edges times channels. PyG takes about as long for these as a layer's kernels compile.
+EARNING = 100_000_000
+LARGE = 1 << 20  # numbers; a copy of more is faster on huge pages
+
+
+class Record:
+    """An operation on records and plain values, or else a copy of a real tensor."""
+
+    op = 'input'
+    args: Sequence[object] = ()
+    size = 1  # operations, counted as often as they are used
+    value: Tensor | None = None  # the numbers, which nobody else holds
+    node: Node | None = None
+    place: Tensor | None = None  # in autograd's graph, if it needs a gradient
+    stand_in: 'weakref.ref[Tensor] | None' = None
+    base: 'Record | None' = None  # what it is a view of
+    users = 0  # the records, and the gradients, that depend on its place
+    mode: modes.Mode
+    scope: Scope
+
+    def __init__(self, sample: Tensor, on: str | None = None, rows: int = 0) -> None:
+        self.sample = sample  # of its type and shape, but with no rows
+        self.on = on
+        self.rows = rows
+
+    @property
+    def shape(self) -> list[int]:
+        return [size or self.rows for size in self.sample.shape]
+
+    def numbers(self) -> Tensor:
+        """Its numbers, with its place behind them. Right in any mode of torch."""
+        if self.value is None:
+            with _apart(self.sample.device.type):
+                with torch.no_grad():
+                    out = _Reading(self).evaluate()
+                if self.place is None:
+                    self.place = out
+                else:
+                    self.place.data = out
+                    self.scope.tape.is_needed = True
+                is_seen = self.stand_in is not None and self.stand_in() is not None
+                self.value = self.place.clone() if is_seen else self.place
+        return self.value
+
+    def result(self) -> Tensor:
+        """Its numbers, with the plan's own gradient. For a record that is not used."""
+        reading = _Reading(self)
+        out = reading.evaluate()
+        if self.place is None or not reading.skipped:
+            return out
+        return Shortcut.apply(reading.skipped, out, self.place)
+
+    def plan(self) -> Plan:
+        return plan_for(_Reading(self).expression, False)
+
+    def shorten(self) -> None:
+        """Give its place a shortcut now, for when it turns out to be used and needed."""
+        if self.place is not None:
+            reading = _Reading(self)
+            plan = plan_for(reading.expression, False)
+            _, fast = _place(partial(run.steps, plan.steps), reading.inputs, self)
+            self.place = Shortcut.apply(reading.skipped, fast, self.place)
+
+
+def note(
+    scope: Scope, mode: modes.Mode, op: str, args: Sequence[object], out: Record
+) -> Record:
+    """Make `out`, which has only its sample so far, the result of an operation."""
+    out.op, out.args, out.scope, out.mode = op, args, scope, mode
+    for arg in args:
+        if type(arg) is Record:
+            out.size += arg.size
+    if mode.grad:
+        out.node, out.place = _place(run.FUNCTIONS[op], args, out)
+    return out
+
+
+def copy_of(x: Tensor, on: str | None = None, axis: int = 0) -> Record:
+    """A real tensor, which has rows `on` the edges or nodes, or is fixed."""
+    if x.numel() >= LARGE and x.is_cpu:
+        value = empty(*x.shape, dtype=x.dtype).copy_(x)
+    else:
+        value = x.clone()
+    if on is None:
+        out = Record(value.detach())
+    else:
+        out = Record(value.detach().narrow(axis, 0, ROWS), on, x.size(axis))
+    out.value = value
+    return out
+
+
+def of_nodes(scope: Scope, mode: modes.Mode, x: Tensor, axis: int) -> Record:
+    """For features that are mostly zeros, their non-zeros are the copy."""
+    matrix = nonzeros(x) if not x.requires_grad and mode.may_reorder() else None
+    if matrix is not None and matrix.value.sum().isfinite():
+        return of_features(scope, mode, Features(matrix))
+    return copy_of(x, NODES, axis)
+
+
+def of_features(scope: Scope, mode: modes.Mode, features: Features) -> Record:
+    matrix: CSR = features.matrix
+    sample = matrix.value.new_empty(ROWS, matrix.shape[1])
+    return note(
+        scope, mode, 'dense', (features,), Record(sample, NODES, matrix.shape[0])
+    )
+
+
+def _place(
+    function: Function, args: Sequence[object], out: Record
+) -> tuple[Node | None, Tensor | None]:
+    tensors, variables, inputs = [], [], []
+    for n, arg in enumerate(args):
+        if type(arg) is Record:
+            tensors.append(n)
+            x = arg.place if arg.value is None else arg.value
+            if x is not None and x.requires_grad:
+                variables.append(n)
+                inputs.append(x)
+    if not variables:
+        return None, None
+    node = Node(function, args, tensors, variables)
+    out.scope.tape.nodes.append(node)
+    return node, Place.apply(node, out.shape, out.sample, *inputs)
+
+
+class _Reading:
+    """A record as an expression, the inputs of that, and the nodes that it skips."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.inputs: list[object] = []
+        self.skipped: list[Node] = []
+        self._found: dict[int, Expr] = {}
+        self.expression = self._read(record)
+
+    def evaluate(self) -> Tensor:
+        scope, record = self.record.scope, self.record
+        plan = plan_for(self.expression, False)
+        if plan.work and record.sample.is_cpu:
+            edges = max(len(x.index) for x in self.inputs if type(x) is Ends)
+            scope.memory.work += edges * plan.work
+            # A checkpoint needs its two runs to be alike.
+            if scope.memory.work >= EARNING or record.mode.checkpoint:
+                plan = plan_for(self.expression, True)
+        scope.gains.update(dict.fromkeys(plan.notes))
+        inputs = self.inputs
+        for n, x in enumerate(inputs):
+            if type(x) is Record:
+                inputs[n] = x.numbers() if x.value is None else x.value
+        return run.steps(plan.steps, *inputs)
+
+    def _read(self, x: Record) -> Expr:
+        about = (tuple(x.sample.shape), x.sample.dtype, x.on)
+        if x is not self.record:
+            # A sum that somebody else may need is computed by itself, and so only once.
+            is_shared = x.users > 1 or (x.stand_in and x.stand_in() is not None)
+            is_apart = is_shared and x.op == 'reduce' and self.record.op != 'narrow'
+            if x.value is not None or is_apart:
+                return self._input(x, about)
+            if x.node is not None:
+                self.skipped.append(x.node)
+        args = list(x.args)
+        for n, arg in enumerate(args):
+            if id(arg) in self._found:
+                args[n] = self._found[id(arg)]
+            elif type(arg) is Record:
+                args[n] = self._found[id(arg)] = self._read(arg)
+            elif type(arg) in (Ends, Features):
+                args[n] = self._found[id(arg)] = self._input(arg, ((), None, None))
+        return tuple.__new__(Expr, (x.op, tuple(args), *about))
+
+    def _input(self, x: object, about: tuple[object, ...]) -> Expr:
+        self.inputs.append(x)
+        return tuple.__new__(Expr, ('input', (len(self.inputs) - 1,), *about))
+
+
+@contextlib.contextmanager
+def _apart(device: str) -> Iterator[None]:
+    """From whatever mode the caller is in. Leaving inference turns gradients on."""
+    with (
+        internals.without_transforms(),
+        internals.without_overrides(),
+        torch.inference_mode(False),
+        torch.autocast(device, enabled=False),
+    ):
+        yield

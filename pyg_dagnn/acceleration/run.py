@@ -1,0 +1,188 @@
+"""Carries out a plan, and has the functions that its steps call."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+from pyg_dagnn import ops
+from pyg_dagnn.acceleration.scope import current_scope
+from pyg_dagnn.acceleration.vocabulary import OPERATIONS, Function
+from pyg_dagnn.graph import CSR, Ends, Pattern
+from pyg_dagnn.graph.edges import needs_gradient
+from pyg_dagnn.ops import messages
+from pyg_dagnn.ops.attention import weighted_sum
+from pyg_dagnn.ops.cpu.generate import FACTOR, FIXED, Formula
+from pyg_dagnn.ops.dropout import drop_entries
+from pyg_dagnn.ops.hops import as_channels
+
+
+class Slot(int):
+    """The result of the step of this number, or an input, counted down from -1."""
+
+
+class Step(NamedTuple):
+    function: Callable[..., object]
+    args: tuple[object, ...]  # slots and plain values
+    done: tuple[Slot, ...]  # the results that no later step reads
+
+
+class Features(NamedTuple):
+    """A copy of features that are mostly zeros, after dropout of p."""
+
+    matrix: CSR
+    p: float = 0.0
+    seed: int = 0
+
+
+def steps(plan: Sequence[Step], *inputs: object) -> Tensor:
+    values: list[object] = [None] * len(plan) + list(inputs[::-1])
+    for n, (function, args, done) in enumerate(plan):
+        values[n] = function(*[values[a] if type(a) is Slot else a for a in args])
+        for slot in done:
+            values[slot] = None
+    return values[len(plan) - 1]  # type: ignore[return-value]
+
+
+def product(
+    scalings: Sequence[str],
+    mean: bool,
+    axis: int,
+    dtype: torch.dtype,
+    x: Tensor,
+    sources: Ends,
+    targets: Ends,
+    *factors: Tensor | float,
+) -> Tensor:
+    """The sum of x_j, times or over each of the factors, in float32 at least."""
+    pattern, wide = (
+        _pattern(sources, targets),
+        torch.promote_types(dtype, torch.float32),
+    )
+    if not factors:
+        matrix = pattern.unweighted(wide, mean)
+        return as_channels(partial(ops.hop, matrix), x, axis)
+
+    weight = x.new_ones((1,) * x.dim(), dtype=wide)
+    for op, factor in zip(scalings, factors):
+        weight = OPERATIONS[op].function(weight, factor).to(wide)
+    shape = [*x.shape[:-1], 1]
+    shape[axis] = edges = sources.index.size(0)
+    if weight.numel() == weight.size(axis):
+        weight = weight.reshape(-1, 1).expand(edges, 1)
+    else:
+        weight = weight.expand(shape).movedim(axis, 0).flatten(1)
+    if mean:
+        weight = pattern.averaged(weight)
+
+    if weight.size(1) > 1:
+        multiply = partial(_by_head, pattern, weight)
+    elif needs_gradient(weight := weight.squeeze(1)):
+        multiply = partial(
+            ops.weighted_hop, pattern.weighted(weight), pattern.edges(weight)
+        )
+    else:
+        multiply = partial(ops.hop, pattern.weighted(weight))
+    return as_channels(multiply, x.to(dtype), axis)
+
+
+def kernel(
+    formula: Formula,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    sources: Ends,
+    targets: Ends,
+    *operands: Tensor | float,
+) -> Tensor:
+    matrices = []
+    for x, (rows, columns) in zip(operands, formula.operands):
+        x = torch.as_tensor(x, dtype=dtype, device='cpu')
+        is_one_row = rows == FIXED and columns != FACTOR
+        matrices.append(x.reshape(1 if is_one_row else len(x), -1))
+    width = torch.Size(shape).numel()
+    rows_of = tuple(rows for rows, _ in formula.operands)
+    message = messages.Message(
+        partial(_in_torch, formula), rows_of, formula.reduce, width
+    )
+    definition = partial(
+        messages.whole, message, sources.index, targets.index, targets.size
+    )
+    edges = _pattern(sources, targets).numbers
+    out = messages.on_kernels(formula, definition, edges, width, *matrices)
+    return out if len(shape) == 1 else out.view(len(out), *shape)
+
+
+def blocks(
+    message: messages.Message,
+    compiled: bool,
+    sources: Ends,
+    targets: Ends,
+    *operands: Tensor,
+) -> Tensor:
+    sort = partial(_pattern, sources, targets)
+    return messages.in_blocks(message, sources, targets, sort, compiled, *operands)
+
+
+def broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x.expand(1, *shape)
+
+
+def _pattern(sources: Ends, targets: Ends) -> Pattern:
+    pattern = Pattern.between(sources, targets)
+    if (scope := current_scope()) is not None:
+        scope.held.append(pattern)
+    return pattern
+
+
+def _by_head(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
+    heads = x.unflatten(1, (weight.size(1), -1))
+    return weighted_sum(pattern, pattern.sorted(weight), heads).flatten(1).to(x.dtype)
+
+
+def _in_torch(formula: Formula, *operands: Tensor) -> Tensor:
+    values = list(operands)
+    for name, numbers in formula.steps:
+        args: list[Tensor | float] = [values[n] for n in numbers]
+        if name in ('elu', 'leaky_relu'):
+            args[1] = values[numbers[1]].item()
+        values.append(
+            OPERATIONS['matmul' if name == 'linear' else name].function(*args)
+        )
+    return values[-1]
+
+
+def _dense(features: Features) -> Tensor:
+    x, p, seed = features
+    x = drop_entries(x, p, seed) if p else x
+    return x.value.new_zeros(x.shape).index_put_((x.row(), x.col), x.value)
+
+
+def _sparse_linear(x: Features, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return ops.sparse_linear(x.matrix, weight, bias, x.p, x.seed)
+
+
+def _used(x: Tensor, ends: Ends, axis: int) -> Tensor:
+    if len(ends.unused) == 0:
+        return x
+    other = x.index_select(axis, ends.index[:1].expand(len(ends.unused)))
+    return x.index_copy(axis, ends.unused, other)
+
+
+def _counts(ends: Ends, how: str, dtype: torch.dtype) -> Tensor:
+    """How often a constant goes into each node's sum or mean."""
+    return (ends.degree if how == 'sum' else ends.degree > 0).to(dtype)[:, None]
+
+
+FUNCTIONS: dict[str, Function] = {
+    **{name: operation.function for name, operation in OPERATIONS.items()},
+    'counts': _counts,
+    'dense': _dense,
+    'gather': lambda x, ends, axis: x.index_select(axis, ends.index),
+    'narrow': torch.nn.functional.linear,
+    'reduce': lambda m, ends, axis, how: scatter(m, ends.index, axis, ends.size, how),
+    'sparse_linear': _sparse_linear,
+    'used': _used,
+}

@@ -1,0 +1,152 @@
+"""torch's private names. No other file uses one, and importing this checks them all."""
+
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import cast
+
+import torch
+import torch._functorch.pyfunctorch
+import torch.utils._python_dispatch
+import torch.utils._pytree
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn import Module
+from torch.nn.modules import module as registry
+from torch.overrides import TorchFunctionMode
+
+Context = Callable[[], AbstractContextManager[object]]
+_HOOKS = ('forward_pre_hooks', 'forward_hooks', 'backward_pre_hooks', 'backward_hooks')
+_PRIVATE = {
+    torch: """
+        _C.DisableTorchFunction _C._are_functorch_transforms_active _C._is_tracing
+        _C._autograd._top_saved_tensors_default_hooks _C._current_graph_task_id
+        _C._functorch.is_legacy_batchedtensor _C._get_function_stack_at
+        _C._is_any_autocast_enabled _C._is_fwd_grad_enabled _C._swap_tensor_impl
+        _C._len_torch_dispatch_stack _C._len_torch_function_stack
+        _C._pop_torch_function_stack _C._push_on_torch_function_stack
+        _convert_indices_from_coo_to_csr autograd.forward_ad._current_level
+        _functorch.pyfunctorch.temporarily_clear_interpreter_stack
+        utils._python_dispatch.is_in_torch_dispatch_mode utils._pytree.tree_leaves
+    """.split(),
+    Tensor: '_indices _make_wrapper_subclass _use_count _version'.split(),
+    Module(): [
+        *'_buffers _call_impl _compiled_call_impl _modules _parameters'.split(),
+        *(f'_{name}' for name in _HOOKS),
+        '_replicate_for_data_parallel',
+    ],
+    registry: [f'_global_{name}' for name in _HOOKS],
+}
+
+
+def check() -> None:
+    for owner, names in _PRIVATE.items():
+        for name in names:
+            try:
+                operator.attrgetter(name)(owner)
+            except AttributeError:
+                raise ImportError(
+                    f'torch {torch.__version__} has no {name}, which pyg_dagnn needs. '
+                    'Upgrade pyg_dagnn, or install an earlier torch.'
+                ) from None
+
+
+check()
+
+# The state of torch
+
+LIBRARY = torch._C.__file__
+is_autocasting = torch._C._is_any_autocast_enabled
+is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
+is_in_dispatch_mode = torch.utils._python_dispatch.is_in_torch_dispatch_mode
+is_tracing = torch._C._is_tracing
+is_transforming = torch._C._are_functorch_transforms_active
+backward_id = torch._C._current_graph_task_id
+dispatch_modes = torch._C._len_torch_dispatch_stack
+saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+without_transforms = torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack
+without_overrides = cast(Context, torch._C.DisableTorchFunction)
+push_mode = torch._C._push_on_torch_function_stack
+
+
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def pop_mode(mode: TorchFunctionMode) -> bool:
+    """Take it off torch's stack, unless somebody has put another on top."""
+    size = torch._C._len_torch_function_stack()
+    if size == 0 or torch._C._get_function_stack_at(size - 1) is not mode:
+        return False
+    torch._C._pop_torch_function_stack()
+    return True
+
+
+# Tensors
+
+is_batched = torch._C._functorch.is_legacy_batchedtensor
+leaves = torch.utils._pytree.tree_leaves
+rows_to_offsets = torch._convert_indices_from_coo_to_csr
+uncoalesced_indices = Tensor._indices
+without_numbers = Tensor._make_wrapper_subclass
+
+
+def was_edited(x: Tensor) -> bool:
+    """Whether autograd has seen a change in place."""
+    return not x.is_inference() and x._version > 0
+
+
+def swap(a: Tensor, b: Tensor) -> bool:
+    """Exchange what two Python objects stand for, unless C++ holds one of them."""
+    if a._use_count() > 1 or b._use_count() > 1:  # type: ignore[attr-defined]
+        return False
+    try:
+        torch._C._swap_tensor_impl(a, b)
+    except RuntimeError:  # it holds a weak reference
+        return False
+    return True
+
+
+# Modules
+
+CALL = '_call_impl'  # which runs a module's hooks and its `forward`
+REPLICATE = '_replicate_for_data_parallel'
+
+
+def is_hooked(module: Module) -> bool:
+    """Whether a hook runs with its call: its own, or one on all modules."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or registry._global_forward_pre_hooks
+        or registry._global_forward_hooks
+        or registry._global_backward_pre_hooks
+        or registry._global_backward_hooks
+    )
+
+
+def has_compiled_part(model: Module) -> bool:
+    """Whether torch.compile wraps one of its modules, or compiled one in place."""
+    waiting = [model]
+    while waiting:
+        module = waiting.pop()
+        if '_orig_mod' in module._modules or module._compiled_call_impl is not None:
+            return True
+        for child in module._modules.values():
+            if child is not None:
+                waiting.append(child)
+    return False
+
+
+def uncompiled(model: Module) -> Module:
+    return getattr(model, '_orig_mod', model)
+
+
+def own_parameters(module: Module) -> dict[str, torch.nn.Parameter | None]:
+    return module._parameters
+
+
+def own_buffers(module: Module) -> dict[str, Tensor | None]:
+    return module._buffers

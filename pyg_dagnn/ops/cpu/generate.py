@@ -1,0 +1,209 @@
+"""Writes the kernels of an elementwise message: one forward, and two backward.
+
+Each sweeps the rows of a matrix, a tile of channels at a time. The forward kernel and
+the first backward one have a row for each target. The second has one for each source.
+So a task owns all that it writes, and no message is ever stored.
+
+The source is made of the names in `formulas` and of counters, and of nothing else.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pyg_dagnn.jit import lanes, simd
+from pyg_dagnn.jit.compiler import helper, kernel
+from pyg_dagnn.jit.threads import parallel_for
+from pyg_dagnn.ops.cpu import formulas
+from pyg_dagnn.ops.cpu.formulas import FORMULAS
+from pyg_dagnn.ops.cpu.hop_kernels import LOOKAHEAD
+from pyg_dagnn.ops.cpu.schedule import bounds
+
+SOURCE, TARGET, EDGE, FIXED = 'source', 'target', 'edge', 'fixed'  # an operand's rows
+WIDE, SINGLE, FACTOR = 'wide', 'single', 'factor'  # its columns. See `Formula`
+
+
+class Formula(NamedTuple):
+    """A message as a list of values: first the operands, and then each step's result.
+
+    An operand has a column for each channel, or a single one, or is a factor of
+    `linear`: the edges' rows [E, K], or the weights [K, C].
+    """
+
+    operands: tuple[tuple[str, str], ...]  # rows and columns
+    steps: tuple[tuple[str, tuple[int, ...]], ...]  # an operation and its arguments
+    reduce: str
+
+
+def forward_source(formula: Formula) -> str:
+    """Fills `out`, and for a maximum or a minimum `ties`."""
+    m, reduce = f'v{len(formula.operands) + len(formula.steps) - 1}', formula.reduce
+    start, fold, end = ['total = zero'], [f'total = add((total, {m}))'], []
+    if reduce == 'mean':
+        end = ['total = div((total, splat(max(stop - start, 1), zero)))']
+    if reduce in ('max', 'min'):
+        sign = 1 if reduce == 'max' else -1
+        start = [f'total = splat({-sign} * inf, zero)', 'count = zero']
+        fold = [
+            f'new = better(({m}, total, splat({sign}, zero)))',
+            f'count = tied(({m}, total, new, count))',
+            'total = new',
+        ]
+        end = [
+            'if stop == start: total = zero',
+            'if ties.size: store(ties, i, c, sharers((total, count)))',
+        ]
+    end.append('store(out, i, c, total)')
+    return _sweep(formula, TARGET, ['out', 'ties'], start, fold, end)
+
+
+def backward_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
+    """Fills g<n> for the `wanted` operands, on a matrix with rows for the `own` end.
+
+    `grad` is divided already: by the degree for a mean, and by the ties for a maximum.
+    """
+    last = len(formula.operands) + len(formula.steps) - 1
+    target = 'i' if own == TARGET else 'j'
+    seed = f'load(grad, {target}, c, lanes)'
+    if formula.reduce in ('max', 'min'):
+        seed = f'won((v{last}, load(out, {target}, c, lanes), {seed}))'
+    start, fold, end = [], [f'd{last} = {seed}', *_gradients(formula, wanted)], []
+    for n in wanted:
+        rows, columns = formula.operands[n]
+        if columns == FACTOR:
+            continue  # `_gradients` has stored it
+        if rows == EDGE:
+            fold.append(_stored(n, columns, 'e', f'd{n}'))
+        else:
+            start.append(f's{n} = zero')
+            fold.append(f's{n} = add((s{n}, d{n}))')
+            end.append(_stored(n, columns, 'block' if rows == FIXED else 'i', f's{n}'))
+    results = ['out', 'grad', *(f'g{n}' for n in wanted)]
+    return _sweep(formula, own, results, start, fold, end)
+
+
+def _stored(n: int, columns: str, row: str, value: str) -> str:
+    """A single column adds up over the tiles, and a block's share over its rows."""
+    if columns == SINGLE:
+        return f'g{n}[{row}, 0] += total_of(first({value}, width - c))'
+    if row == 'block':
+        value = f'add((load(g{n}, block, c, lanes), {value}))'
+    return f'store(g{n}, {row}, c, {value})'
+
+
+def _gradients(formula: Formula, wanted: tuple[int, ...]) -> Iterator[str]:
+    """d<n> for each value on a way from a wanted operand to the message."""
+    steps = list(enumerate(formula.steps, len(formula.operands)))
+    needed, started = set(wanted), set()
+    for n, (_, args) in steps:
+        if needed.intersection(args):
+            needed.add(n)
+    for n, (name, args) in reversed(steps):
+        if n in needed and name == 'linear':
+            yield from _linear_gradients(n, args[0], args[1], needed)
+            continue
+        values = ', '.join(f'v{k}' for k in (n, *args))
+        for place, arg in enumerate(args):
+            if arg in needed:
+                term = f'{name}_{place}((d{n}, {values}))'
+                yield f'd{arg} = {f"add((d{arg}, {term}))" if arg in started else term}'
+                started.add(arg)
+
+
+def _linear_gradients(n: int, x: int, weight: int, needed: set[int]) -> Iterator[str]:
+    yield f'for k in range(len(x{weight})):'
+    if weight in needed:
+        row = f'block * len(x{weight}) + k'
+        before = f'load(g{weight}, {row}, c, lanes)'
+        value = f'fma((splat(row{n}[k], zero), d{n}, {before}))'
+        yield f'    store(g{weight}, {row}, c, {value})'
+    if x in needed:
+        value = f'mul((d{n}, load(x{weight}, k, c, lanes)))'
+        yield f'    g{x}[e, k] += total_of(first({value}, width - c))'
+
+
+def _values(formula: Formula) -> Iterator[str]:
+    for n, (name, args) in enumerate(formula.steps, len(formula.operands)):
+        if name == 'linear':
+            x, weight = args
+            yield f'v{n}, row{n} = zero, pointer(x{x}[e])'
+            yield f'for k in range(len(x{weight})):'
+            factors = f'splat(row{n}[k], zero), load(x{weight}, k, c, lanes)'
+            yield f'    v{n} = fma(({factors}, v{n}))'
+        else:
+            yield f'v{n} = {name}(({", ".join(f"v{k}" for k in args)},))'
+
+
+def _sweep(
+    formula: Formula,
+    own: str,
+    results: list[str],
+    start: list[str],
+    fold: list[str],
+    end: list[str],
+) -> str:
+    """`start` and `end` run for each row and tile, and `fold` for each entry."""
+    per_row, per_entry, ahead = [], [], []
+    for n, (rows, columns) in enumerate(formula.operands):
+        row = {own: 'i', EDGE: 'e', FIXED: '0'}.get(rows, 'j')
+        lines = per_entry if row in 'ej' else per_row
+        if columns == WIDE:
+            lines.append(f'v{n} = load(x{n}, {row}, c, lanes)')
+        if columns == SINGLE:
+            lines.append(f'v{n} = splat(x{n}[{row}, 0], zero)')
+        if row in 'ej':
+            later = f'{"edge" if row == "e" else "col"}[n + {LOOKAHEAD}]'
+            tile = 'c, lanes' if columns == WIDE else '0, (False,)'
+            ahead.append(f'    prefetch(x{n}, {later}, {tile})')
+    if ahead:
+        per_entry += [f'if far and n + {LOOKAHEAD} < A.col.size:', *ahead]
+    operands = [f'x{n}' for n in range(len(formula.operands))]
+    args = ', '.join(['A', 'far', 'lanes', *operands, *results])
+    lines = [
+        f'def sweep(block, {args}):',
+        '    low, high = bounds(block, A)',
+        '    rowptr, col, edge = pointer(A.rowptr), pointer(A.col), pointer(A.value)',
+        '    width, zero = out.shape[1], zeros(out, lanes)',
+        '    for i in range(low, high):',
+        '        start, stop = rowptr[i], rowptr[i + 1]',
+        '        for c in range(0, width, length(lanes)):',
+        *(' ' * 12 + line for line in (*per_row, *start)),
+        '            for n in range(start, stop):',
+        '                j, e = col[n], edge[n]',
+        *(' ' * 16 + line for line in (*per_entry, *_values(formula), *fold)),
+        *(' ' * 12 + line for line in end),
+        f'def run(threads, {args}):',
+        f'    parallel_for(sweep, A.blocks, threads, ({args}))',
+    ]
+    return '\n'.join(lines)
+
+
+@functools.cache
+def compiled(source: str) -> Callable[..., None]:
+    """Its name has the source's hash, which keys the cache on disk."""
+    space = dict(_vocabulary())
+    exec(compile(source, __file__, 'exec'), space)
+    digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+    for name in 'sweep', 'run':
+        space[name].__name__ = space[name].__qualname__ = f'{name}_{digest}'
+    space['sweep'] = helper(space['sweep'])
+    return kernel(space['run'])
+
+
+@functools.cache
+def _vocabulary() -> dict[str, object]:
+    words: dict[str, object] = {'__name__': __name__, 'inf': math.inf}
+    words |= {'bounds': bounds, 'parallel_for': parallel_for, 'total_of': simd.total}
+    words |= {'first': lanes.first, 'splat': lanes.splat}
+    for name in 'length', 'load', 'pointer', 'prefetch', 'store', 'zeros':
+        words[name] = getattr(simd, name)
+    for name in 'better', 'sharers', 'tied', 'won':
+        words[name] = lanes.lanewise(getattr(formulas, name))
+    words['fma'] = lanes.lanewise(lanes.fma)
+    for name, (value, *gradients) in FORMULAS.items():
+        words[name] = lanes.lanewise(value)
+        for place, gradient in enumerate(gradients):
+            words[f'{name}_{place}'] = lanes.lanewise(gradient)
+    return words

@@ -1,0 +1,268 @@
+"""Each rule and each formula by itself, and random messages, against PyG in float64."""
+
+import copy
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch.nn import Linear
+from torch.testing import assert_close
+
+from pyg_dagnn import accelerate, routes
+from pyg_dagnn.acceleration import lower, record, rewrite
+from pyg_dagnn.acceleration.vocabulary import OPERATIONS
+from pyg_dagnn.ops.cpu.formulas import FORMULAS
+from tests.acceleration.helpers import C, E, N, bag_of_words, compare, edges, leaf
+from tests.oracle import assert_same
+
+WIDE = 40
+
+
+class Layer(pyg.MessagePassing):
+    def __init__(self, send, finish=None, width=C, **kwargs):
+        super().__init__(**kwargs)
+        self.send, self.finish = send, finish
+        self.one, self.two = Linear(width, width), Linear(2 * width, width)
+        self.of_edges, self.narrow = Linear(3, width), Linear(width, 2)
+        self.row = torch.nn.Parameter(torch.randn(width))
+
+    def forward(self, x, edge_index, e=None):
+        out = self.propagate(edge_index, x=x, e=e)
+        return self.finish(self, out) if self.finish else out
+
+    def message(self, x_i, x_j, e):
+        return self.send(self, x_i, x_j, e)
+
+
+# A message, and what follows its sum.
+CASES = {
+    rewrite.multiply_only_nonzeros: (lambda m, i, j, e: m.one(j).relu(), None),
+    rewrite.hoist_to_nodes: (lambda m, i, j, e: j.exp() * i.tanh(), None),
+    rewrite.split_linear_over_cat: (
+        lambda m, i, j, e: m.two(torch.cat([i, j], 1)),
+        None,
+    ),
+    rewrite.split_linear_over_difference: (
+        lambda m, i, j, e: m.one(j - i).relu(),
+        None,
+    ),
+    rewrite.add_at_each_end_first: (lambda m, i, j, e: i + j + i, None),
+    rewrite.sink_linear_past_sum: (lambda m, i, j, e: m.one(i * j), None),
+    rewrite.sink_view_past_sum: (
+        lambda m, i, j, e: (i * j).view(E, 2, -1).flatten(1),
+        None,
+    ),
+    rewrite.narrow_first: (
+        lambda m, i, j, e: j,
+        lambda m, out: m.narrow(out / 2 - out),
+    ),
+}
+
+
+@pytest.mark.parametrize('aggr', ['sum', 'mean'])
+@pytest.mark.parametrize('rule', rewrite.RULES, ids=lambda rule: rule.__name__)
+def test_a_rule_fires_and_is_an_identity(rule, aggr, monkeypatch):
+    def spy(e):
+        fired.append(rule(e))
+        return fired[-1]
+
+    fired = []
+    monkeypatch.setattr(rewrite, 'RULES', {spy: None})
+    lower.plan_for.cache_clear()
+    if rule is rewrite.multiply_only_nonzeros:  # of what was hoisted
+        rewrite.RULES[rewrite.hoist_to_nodes] = None
+    x = bag_of_words() if rule is rewrite.multiply_only_nonzeros else leaf(N, WIDE)
+    try:
+        compare(Layer(*CASES[rule], width=WIDE, aggr=aggr), x, edges())
+    finally:
+        lower.plan_for.cache_clear()
+    assert any(fired)
+
+
+@pytest.mark.parametrize('value', [0, torch.nan])
+def test_a_node_without_edges_may_hold_anything(value):
+    x = leaf(N, WIDE).detach().abs()
+    x[-1] = value
+    x.requires_grad_()
+    for case in (
+        (lambda m, i, j, e: m.one(j.log()) * i, None),
+        CASES[rewrite.narrow_first],
+    ):
+        compare(Layer(*case, width=WIDE), x, edges())
+
+
+UNARY = {
+    'abs': torch.abs,
+    'clamp': lambda x: x.clamp(-0.5, 1),
+    'cos': torch.cos,
+    'elu': lambda x: F.elu(x, 0.7),
+    'exp': lambda x: x.tanh().exp(),
+    'gelu': F.gelu,
+    'layer_norm': lambda x: F.layer_norm(x, [x.size(1)]),
+    'leaky_relu': lambda x: F.leaky_relu(x, 0.2),
+    'log': lambda x: (x.square() + 1).log(),
+    'log1p': lambda x: x.abs().log1p(),
+    'mean': lambda x: x - x.mean(1, keepdim=True),
+    'neg': lambda x: -x,
+    'norm': lambda x: x * (x.square() + 1).norm(dim=1, keepdim=True),
+    'normalize': lambda x: F.normalize(x.square() + 1),
+    'pow': lambda x: x**3,
+    'reciprocal': lambda x: (x.square() + 1).reciprocal(),
+    'relu': F.relu,
+    'rsqrt': lambda x: (x.square() + 1).rsqrt(),
+    'sigmoid': torch.sigmoid,
+    'silu': F.silu,
+    'sin': torch.sin,
+    'softmax': lambda x: x.softmax(-1),
+    'softplus': F.softplus,
+    'sqrt': lambda x: (x**2 + 1).sqrt(),
+    'square': torch.square,
+    'sum': lambda x: x * x.sum(-1).unsqueeze(-1),
+    'tanh': torch.tanh,
+    'to': lambda x: x.to(torch.float64),
+    'view': lambda x: (x.view(E, 2, -1) * 0.5).flatten(1),
+    'columns': lambda x: x * x[:, 1:2],
+    'matmul': lambda x: (x.unsqueeze(1) @ x.unsqueeze(2)).squeeze(1) * x,
+}
+BINARY = {
+    'add': torch.add,
+    'sub': lambda a, b: 1 - a - b,
+    'mul': torch.mul,
+    'div': lambda a, b: a / (2 / (b.square() + 1)),
+    'maximum': torch.maximum,
+    'minimum': torch.minimum,
+}
+
+
+def test_the_whole_vocabulary_is_drawn_from():
+    assert {*UNARY, *BINARY, 'cat', 'linear'} == {*OPERATIONS} >= {*FORMULAS}
+
+
+def drawn(generator, depth, names):
+    """A function of the layer, x_i, x_j and the edges' features."""
+    if depth == 0:
+        return generator.choice(
+            [
+                lambda m, i, j, e: i,
+                lambda m, i, j, e: j,
+                lambda m, i, j, e: j * e[:, :1],
+                lambda m, i, j, e: j + m.row,
+                lambda m, i, j, e: m.of_edges(e) + j,
+            ]
+        )
+    kind = generator.choice(['unary', 'unary', 'binary', 'binary', 'linear'])
+    a, b = (drawn(generator, depth - 1, names) for _ in range(2))
+    if kind == 'linear' and 'linear' in names:
+        if generator.random() < 0.5:
+            return lambda *x: x[0].one(a(*x))
+        return lambda *x: x[0].two(torch.cat([a(*x), b(*x)], -1))
+    table = UNARY if kind == 'unary' else BINARY
+    function = table[generator.choice([name for name in table if name in names])]
+    return lambda *x: function(*(f(*x) for f in ((a,) if kind == 'unary' else (a, b))))
+
+
+def awkward(seed):
+    """Repeated edges and repeated rows make ties. One graph in three has a NaN."""
+    x, e = leaf(N, C).detach(), leaf(E, 3).detach()
+    x[5], e[3] = x[6], e[4]
+    if seed % 3 == 0:
+        x[seed % N, 1] = torch.nan
+    return x.requires_grad_(), edges(seed=seed), e.requires_grad_()
+
+
+@pytest.mark.parametrize('seed', range(160))
+def test_a_random_message(seed):
+    send = drawn(random.Random(seed), 1 + seed % 3, OPERATIONS)
+    aggr = ['sum', 'mean', 'max', 'min'][seed % 4]
+    route = compare(Layer(send, aggr=aggr), *awkward(seed), calls=1)['']
+    assert route.name == 'fused' and 'needs' not in route.reason
+
+
+@pytest.mark.parametrize('seed', range(8))
+def test_a_random_message_in_a_kernel(seed, kernels):
+    tail = drawn(random.Random(seed), 2, FORMULAS)
+    layer = Layer(
+        lambda m, i, j, e: tail(m, i, j, e) * i,
+        aggr=['sum', 'mean', 'max', 'min'][seed % 4],
+    )
+    for each in seed, 3 * seed, seed + 100:
+        assert lower.KERNEL in compare(layer, *awkward(each), calls=1)[''].reason
+
+
+def every_formula(m, i, j, e):
+    """Each in a channel of its own, so that one's error cannot hide behind another."""
+    z, out = j * e + i, 0
+    for n, name in enumerate(FORMULAS):
+        value = UNARY[name](z) if name in UNARY else BINARY[name](z, i)
+        out = out + value * (torch.arange(z.size(1)) == n).to(z.dtype)
+    return out
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.float64])
+def test_every_formula_over_its_whole_range(dtype, kernels, monkeypatch):
+    monkeypatch.setattr('pyg_dagnn.acceleration.stand_in.MAX_SIZE', 999)
+    sizes = torch.logspace(-12, 2.5, 300, dtype=dtype)
+    e = torch.cat([sizes, -sizes, sizes[:1] * 0])[:, None].repeat(1, len(FORMULAS))
+    x, nodes = torch.zeros(2 * len(e), len(FORMULAS), dtype=dtype), torch.arange(len(e))
+    x[: len(e)] = 1
+    index = torch.stack([nodes, nodes + len(e)])
+    monkeypatch.setattr('pyg_dagnn.dispatch.routing.MIN_DEGREE', 0)
+    layer, found = Layer(every_formula), []
+    for enabled in False, True:
+        out = accelerate(layer, enabled)(x, index, e.requires_grad_())
+        found.append((out, torch.autograd.grad(out.sum(), e)[0]))
+    assert lower.KERNEL in routes(layer)[''].reason
+    eps = torch.finfo(dtype).eps
+    assert_close(found[1][0], found[0][0], rtol=8 * eps, atol=1e-37)
+    assert_close(found[1][1], found[0][1], rtol=32 * eps, atol=4 * eps)
+
+
+@pytest.mark.parametrize('compiled', [False, True])
+def test_a_maximum_of_zero_shares_its_gradient_as_in_pyg(compiled, monkeypatch):
+    monkeypatch.setattr(record, 'EARNING', 0 if compiled else 10**9)
+    x = torch.randint(-1, 2, (N, C)).double().requires_grad_()
+    compare(pyg.SAGEConv(C, 2, aggr='max'), x, edges())
+
+
+@pytest.mark.parametrize('compiled', [False, True])
+@pytest.mark.parametrize('name', ['ResGatedGraphConv', 'EdgeConv'])
+def test_second_derivatives_and_a_checkpoint(name, compiled, monkeypatch):
+    monkeypatch.setattr(record, 'EARNING', 0 if compiled else 10**9)
+    mlp = torch.nn.Sequential(Linear(2 * C, C), torch.nn.Tanh(), Linear(C, C))
+    layer = (
+        pyg.EdgeConv(mlp) if name == 'EdgeConv' else getattr(pyg, name)(C, C)
+    ).double()
+    x, found = leaf(N, C), []
+    plain, fast = layer, accelerate(copy.deepcopy(layer))
+    for layer in plain, fast:
+        (grad,) = torch.autograd.grad(
+            layer(x, edges()).sin().sum(), x, create_graph=True
+        )
+        saved = torch.utils.checkpoint.checkpoint(
+            layer, x, edges(), use_reentrant=False
+        )
+        found.append(grad.square().sum() + saved.square().sum())
+    assert_same(found[1], found[0], [x, *fast.parameters()], [x, *plain.parameters()])
+
+
+@pytest.mark.real_sizes
+def test_a_layer_earns_its_kernels_by_counted_work(set_threads):
+    plain = pyg.ResGatedGraphConv(8, 72).double()
+    x, index = leaf(3000, 8), torch.randint(3000, (2, 100_000))
+    index[1, :9000] = 7  # a hub
+    want = plain(x, index)
+    layer, reasons = accelerate(pyg.ResGatedGraphConv(8, 72).double()), []
+    layer.load_state_dict(plain.state_dict())
+    with torch.no_grad():
+        for _ in range(record.EARNING // (100_000 * 72) + 1):
+            layer(x, index)
+            reasons.append(routes(layer)[''].reason)
+    assert {*reasons[:-1]} == {lower.BLOCKS} and reasons[-1] == lower.KERNEL
+    outs = []
+    for threads in 1, 2:
+        set_threads(threads)
+        outs.append(layer(x, index))
+    assert_same(outs[0], want, [x, *layer.parameters()], [x, *plain.parameters()])
+    assert_close(*outs)
