@@ -5,6 +5,7 @@ import warnings
 QUESTIONS = {
     'speed': 'time and memory against the baselines',
     'products': 'one hop against the sparse products of other libraries',
+    'shapes': 'where accelerate gains least: small, thin and lopsided graphs',
     'scale': 'growth with size, hubs, bandwidth and start-up',
     'table': 'Tables 2 and 3 of the DAGNN paper',
     'depth': 'accuracy and smoothness against depth and against labels',

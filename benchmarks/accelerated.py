@@ -19,6 +19,8 @@ from torch_geometric.utils import to_torch_csr_tensor
 from benchmarks import graphs, layers, pyg_models
 from benchmarks.harness import Row, Work, peak_mib, race, seconds
 from pyg_dagnn import accelerate
+from pyg_dagnn.acceleration.record import EARNING
+from pyg_dagnn.acceleration.switch import call_of
 from pyg_dagnn.data import load_dataset
 
 DATA = ('Cora', 'PubMed', 'Photo')
@@ -60,6 +62,14 @@ def training(model: Module, loss: Loss, *calls: tuple[object, ...]) -> Work:
             model.eval()(*next(turns))
 
     return step
+
+
+def earned(model: Module) -> Module:
+    """An accelerated copy that compiles at its first call, and not after some dozens."""
+    model = accelerate(copy.deepcopy(model))
+    for module in model.modules():
+        call_of(module).memory.work = EARNING
+    return model
 
 
 def cached(model: Module) -> Module:
@@ -241,7 +251,7 @@ def small(make: Callable[[int, int], Module], count: int, device: str) -> Iterat
 _SMALL = {
     **pyg_models.MODELS,
     'GAT': pyg_models.gat,
-    'EdgeConv, not fusable': pyg_models.two_layers(pyg_models.edge_conv),
+    'EdgeConv': pyg_models.two_layers(pyg_models.edge_conv),
 }
 WORK = {
     **{

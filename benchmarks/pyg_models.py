@@ -26,6 +26,40 @@ class UsersGCN(nn.MessagePassing):
         return norm.view(-1, 1) * x_j
 
 
+class MPNN(nn.MessagePassing):
+    """An MLP on both ends of an edge and on its features, summed."""
+
+    def __init__(self, channels, edge_dim):
+        super().__init__(aggr='add')
+        first = Linear(2 * channels + edge_dim, channels)
+        self.mlp = Sequential(first, ReLU(), Linear(channels, channels))
+
+    def forward(self, x, edge_index, edge_attr):
+        return self.propagate(edge_index, x=x, edge_attr=edge_attr)
+
+    def message(self, x_i, x_j, edge_attr):
+        return self.mlp(torch.cat([x_i, x_j, edge_attr], dim=-1))
+
+
+class UsersDAGNN(nn.MessagePassing):
+    """K hops over a graph that is normalised already, and a gate for each."""
+
+    def __init__(self, channels, K):
+        super().__init__(aggr='add')
+        self.K = K
+        self.gate = Linear(channels, 1)
+
+    def forward(self, x, edge_index, norm):
+        hops = [x]
+        for _ in range(self.K):
+            hops.append(self.propagate(edge_index, x=hops[-1], norm=norm))
+        stacked = torch.stack(hops, dim=1)
+        return (self.gate(stacked).sigmoid() * stacked).sum(dim=1)
+
+    def message(self, x_j, norm):
+        return norm.view(-1, 1) * x_j
+
+
 def gin(inputs, outputs):
     return nn.GINConv(Sequential(Linear(inputs, 64), ReLU(), Linear(64, outputs)))
 
@@ -58,7 +92,7 @@ def gat(features, classes):
 
 
 def edge_conv(inputs, outputs):
-    """Its message is no weighted sum."""
+    """Its message takes both ends of an edge."""
     return nn.EdgeConv(Linear(2 * inputs, outputs), aggr='mean')
 
 

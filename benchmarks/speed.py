@@ -7,7 +7,7 @@ from itertools import groupby, product
 
 import torch
 
-from benchmarks import accelerated, epochs, grand_epoch, layers, series
+from benchmarks import accelerated, epochs, grand_epoch, layers, messages, series
 from benchmarks.harness import Row, publish, read, write
 from benchmarks.runs import PLANETOID
 
@@ -36,7 +36,10 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     'K = 200, recompute': layers.deep,
     'GRAND, Cora': partial(grand_epoch.epoch, 'Cora'),
     'GRAND, PubMed': partial(grand_epoch.epoch, 'PubMed'),
-    **{ACCELERATE + name: work for name, work in accelerated.WORK.items()},
+    **{
+        ACCELERATE + name: work
+        for name, work in (accelerated.WORK | messages.WORK).items()
+    },
 }
 # Only here is it in doubt whether a second thread pays.
 SHORT_HOPS = [
@@ -56,7 +59,7 @@ def main(arguments: list[str]) -> None:
 
     name, on_cpu = f'speed-{args.device}', args.device == 'cpu'
     counts = args.threads if on_cpu else args.threads[:1]
-    rows = read(name)
+    rows = [row for row in read(name) if row['work'] in WORK]
     for threads, (work, measure) in product(counts, WORK.items()):
         key = {'work': work, 'threads': str(threads)}
         others = [row for row in rows if not key.items() <= row.items()]

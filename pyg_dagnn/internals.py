@@ -91,6 +91,11 @@ uncoalesced_indices = Tensor._indices
 without_numbers = Tensor._make_wrapper_subclass
 
 
+def direct(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """Its `apply`, less the Python that serves `torch.func`, which we never run under."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
 def was_edited(x: Tensor) -> bool:
     """Whether autograd has seen a change in place."""
     return not x.is_inference() and x._version > 0

@@ -100,7 +100,12 @@ def values_are_readable(x: Tensor) -> bool:
 
 def is_watched(grad: Tensor) -> bool:
     """Whether a backward pass is batched, as under vmap, or is being recorded."""
-    return is_compiling() or internals.is_batched(grad) or internals.is_transforming()
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    is_special = type(grad) is not Tensor or internals.dispatch_modes()  # seldom
+    if is_special and is_compiling():
+        return True
+    return internals.is_batched(grad) or internals.is_transforming()
 
 
 def is_traced(grad: Tensor) -> bool:

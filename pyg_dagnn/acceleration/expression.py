@@ -42,6 +42,11 @@ class Expr(NamedTuple):
         """The numbers in a row."""
         return torch.Size(size for size in self.shape if size != ROWS).numel()
 
+    @property
+    def widest(self) -> int:
+        """The most numbers for an edge, in it or on the way to it."""
+        return max(part.width for part in self.on_edges())
+
     def map(self, function: Callable[['Expr'], object]) -> 'Expr':
         """With `function` of each operand in its place."""
         args = (function(arg) if isinstance(arg, Expr) else arg for arg in self.args)

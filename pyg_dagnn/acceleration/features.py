@@ -4,7 +4,7 @@ Those are features that are mostly zeros, wherever they are kept, and the edges'
 features. A mode of torch sees the calls, so the user's tensors stay as they are.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 
 import torch
@@ -22,7 +22,7 @@ from pyg_dagnn.acceleration.stand_in import apply, stand_in_for
 from pyg_dagnn.acceleration.vocabulary import SPELLINGS, Function
 from pyg_dagnn.dispatch.modules import is_plain
 from pyg_dagnn.ops.dropout import draw_seed
-from pyg_dagnn.ops.nonzeros import FINDINGS, Findings, looks_sparse, nonzeros
+from pyg_dagnn.ops.nonzeros import Findings, looks_sparse, nonzeros
 
 MAX_CALLS = (
     100  # of torch, after which a model that has shown no features is left alone
@@ -46,16 +46,6 @@ class Watch(TorchFunctionMode):
         elif self.is_on and not on:
             self.is_on = not internals.pop_mode(self)
 
-    def call(self, function: Callable[..., object], *args: object) -> object:
-        tokens = WATCH.set(self), FINDINGS.set(self.findings)
-        self.turn(True)
-        try:
-            return function(*args)
-        finally:
-            self.turn(False)
-            WATCH.reset(tokens[0])
-            FINDINGS.reset(tokens[1])
-
     def __torch_function__(
         self,
         func: Function,
@@ -64,7 +54,7 @@ class Watch(TorchFunctionMode):
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
         kwargs = kwargs or {}
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_dynamo_compiling():
             self.calls += 1
             if func in _STARTS and {*types} <= {Tensor} and (scope := current_scope()):
                 out = _start(scope, func, args, kwargs)

@@ -26,9 +26,11 @@ from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import is_plain
 from pyg_dagnn.dispatch.routing import FUSED, PYG, Route
 from pyg_dagnn.graph import Ends
+from pyg_dagnn.ops.nonzeros import looks_sparse
 
-MIN_SIZE = 4096  # numbers, in the largest argument of a layer
+MIN_SIZE = 4096  # numbers in an index, or a sixteenth of those in features
 TINY = Route(PYG, routing.TOO_SMALL)
+CHANGING = 'the graph is too small to sort anew at each call'
 _GATHER = '_index_select'
 
 
@@ -51,7 +53,7 @@ def is_tiny(arguments: Iterable[object]) -> bool:
     """Whether even a closer look at the call would cost more than it could save."""
     for value in arguments:
         if isinstance(value, Tensor):
-            tiny = value.numel() < MIN_SIZE
+            tiny = value.numel() < MIN_SIZE * (16 if value.is_floating_point() else 1)
         elif isinstance(value, tuple):
             tiny = is_tiny(value)
         else:
@@ -72,8 +74,9 @@ def call(
     scope, watch = Scope(layer, memory, is_layer=True), features.WATCH.get()
     assert watch is not None
     copy = copies.COPIES.get(method)
-    if copy is None or not copy.finds_features:
-        watch.turn(features.is_wanted((*args, *kwargs.values())))
+    needs_watch = copy is None or not copy.finds_features
+    if needs_watch and features.is_wanted((*args, *kwargs.values())):
+        watch.turn(True)
     state = layer.__dict__
     is_ours = _GATHER not in state  # and not another thread's, or the user's
     if is_ours:
@@ -84,7 +87,7 @@ def call(
     finally:
         if is_ours:
             del state[_GATHER]
-    memory.held = scope.held
+    memory.held, memory.sizes = scope.held, scope.sizes
     if not scope.gains.keys() <= {SPARSE}:
         return out, Route(FUSED, '; '.join([*scope.gains, *scope.obstacles]))
     if isinstance(layer, HopLayer):
@@ -120,7 +123,7 @@ def aggregate(
         return None
     if index is None or (out := _reduced(x, index, dim_size, dim, how)) is None:
         return None
-    may_wait = out.mode.may_reorder() and narrowing.may_follow(scope.module, x.size(-1))
+    may_wait = narrowing.may_follow(scope, x.size(-1)) and out.mode.may_reorder()
     if may_wait and out.plan().notes == (PRODUCT,):
         out.shorten()
         scope.gains[PRODUCT] = None
@@ -203,17 +206,26 @@ def _gathered(
     axis, edges, rows = dim % src.dim(), index.numel(), src.size(dim)
     if (channels := src.numel() // rows) == 1:
         return None
-    mode = modes.now()
-    reason = (
-        routing.why_not_worth(src, edges, channels)
-        or routing.why_not_for(edges, rows, 'sources')
-        or mode.obstacle
-        or routing.why_watched(layer)
-    )
+    reason = routing.why_not_worth(src, edges, channels)
+    if not (reason or is_lazy or looks_sparse(src)):
+        reason = routing.why_not_for(edges, rows, 'sources')
+    if not reason:
+        mode = modes.now()
+        reason = mode.obstacle or routing.why_watched(layer)
     if reason:
         scope.obstacles[reason] = None
         return None
+    # A small graph repays sorting only if it comes again. The first one is taken to. A
+    # checkpoint needs its two runs to be alike, so there none is.
+    memory, is_small = scope.memory, edges * channels < routing.MIN_NEW_WORK
+    scope.sizes.add(edges)
+    if is_small and (mode.checkpoint or (memory.sizes and edges not in memory.sizes)):
+        scope.obstacles[CHANGING] = None
+        return None
     if (sources := _ends(scope, index, rows, src)) is None:
+        return None
+    if is_small and memory.held and sources not in memory.held:
+        scope.obstacles[CHANGING] = None
         return None
     # Only sums of constants are chained: a learned one is mostly needed whole as well.
     if (

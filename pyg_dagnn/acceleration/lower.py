@@ -14,20 +14,10 @@ from typing import NamedTuple
 import torch
 
 from pyg_dagnn.acceleration import run
-from pyg_dagnn.acceleration.expression import EDGES, ROWS, Expr, make, weighted
-from pyg_dagnn.acceleration.rewrite import MAX_NARROW, rewrite
+from pyg_dagnn.acceleration.expression import EDGES, ROWS, Expr, weighted
+from pyg_dagnn.acceleration.formula import Writer, rows_of
+from pyg_dagnn.acceleration.rewrite import rewrite
 from pyg_dagnn.acceleration.run import Slot, Step
-from pyg_dagnn.ops.cpu.formulas import FORMULAS
-from pyg_dagnn.ops.cpu.generate import (
-    EDGE,
-    FACTOR,
-    FIXED,
-    SINGLE,
-    SOURCE,
-    TARGET,
-    WIDE,
-    Formula,
-)
 from pyg_dagnn.ops.messages import Message
 
 PRODUCT = 'message is a weighted sum'
@@ -37,6 +27,7 @@ BLOCKS = 'message runs in blocks of edges'
 # to so many multiply-adds for each number that a message's steps write.
 MAX_INTENSITY = 100
 MIN_SHRINKING = 4  # a result for each edge is worth blocks if it is so much narrower
+STEP_WORK = 8  # a step costs torch so many numbers for each edge, beside its width
 KERNEL_TYPES = (torch.float32, torch.float64)
 
 
@@ -86,7 +77,7 @@ class _Lowering:
     def lower(self, e: Expr) -> Expr:
         if e.op == 'reduce':
             found = self._product(e) or self._kernel(e) or self._blocks(e, e.first)
-        elif e.on == EDGES and _widest(e) >= MIN_SHRINKING * e.width:
+        elif e.on == EDGES and e.widest >= MIN_SHRINKING * e.width:
             found = self._blocks(e, e)
         else:
             found = None
@@ -107,7 +98,7 @@ class _Lowering:
         m, ends = e.first, _ends(e.first, e.operands[1])
         if not self.compiled or ends is None or m.dtype not in KERNEL_TYPES:
             return None
-        writer = _Writer(m, ends[1])
+        writer = Writer(m, ends[1])
         if (formula := writer.formula(str(e.args[3]))) is None:
             return None
         self.notes[KERNEL] = None
@@ -129,82 +120,14 @@ class _Lowering:
             return operands.setdefault(part, Expr('input', (len(operands),)))
 
         function = partial(run.steps, in_order(body(m)))
-        rows = tuple(_rows(operand, ends[1]) for operand in operands)
+        rows = tuple(rows_of(operand, ends[1]) for operand in operands)
         self.notes[BLOCKS] = None
         has_kernel = how is not None and m.dtype in KERNEL_TYPES
-        self.work += _widest(m) * has_kernel
-        message = Message(function, rows, how, _widest(m))
+        self.work += sum(part.width + STEP_WORK for part in parts) * has_kernel
+        message = Message(function, rows, how, m.widest)
         function = partial(run.blocks, message, self.compiled and has_kernel)
         args = (*ends, *(x.first if x.op == 'gather' else x for x in operands))
         return e._replace(op=function, args=args).map(self.lower)
-
-
-class _Writer:
-    """A message as a kernel's formula. What is narrow or is no row goes in ready-made."""
-
-    def __init__(self, m: Expr, targets: Expr) -> None:
-        self.m = m
-        self.targets = targets
-        self.operands: list[tuple[object, str, str]] = []
-        self.steps: list[tuple[str, tuple[int, ...]]] = []
-
-    def formula(self, how: str) -> Formula | None:
-        if self._value(self.m) is None:
-            return None
-        count = len(self.operands)
-        steps = tuple(
-            (name, tuple(-1 - n if n < 0 else count + n for n in args))
-            for name, args in self.steps
-        )
-        return Formula(tuple(operand[1:] for operand in self.operands), steps, how)
-
-    def _value(self, e: object) -> int | None:
-        """The number of a step, or of an operand counted down from -1."""
-        if not isinstance(e, Expr):
-            return self._operand(e, FIXED, SINGLE)
-        if e.width > 1 and e.dtype != self.m.dtype:
-            return None
-        if e.on is None:
-            if e.width > 1:
-                e = e._replace(op=run.broadcast, args=(e, self.m.shape[1:]))
-            return self._operand(e, FIXED, WIDE if e.width > 1 else SINGLE)
-        if e.width == 1 < self.m.width:
-            return self._ready(e, SINGLE)
-        if e.shape != self.m.shape:
-            return None
-        if e.op in FORMULAS:
-            return self._step(str(e.op), *map(self._value, e.args))
-        if e.op == 'linear' and len(e.shape) == 2 and _widest(e.first) <= MAX_NARROW:
-            x, weight, bias = e.args
-            if bias is not None:
-                return self._value(make('add', make('linear', x, weight, None), bias))
-            transposed = Expr(torch.t, (weight,))
-            factors = (x, EDGE, FACTOR), (transposed, FIXED, FACTOR)
-            self.operands += factors  # never shared: each has one gradient to store
-            return self._step('linear', 1 - len(self.operands), -len(self.operands))
-        # Work on the edges' own features, which are as large as its result anyway.
-        inputs = [part for part in e.on_edges() if part.op in ('gather', 'input')]
-        is_own = all(x.op == 'input' for x in inputs) and _widest(e) <= 2 * max(
-            x.width for x in inputs
-        )
-        return self._ready(e, WIDE) if e.op == 'gather' or is_own else None
-
-    def _ready(self, e: Expr, columns: str) -> int:
-        x = e.first if e.op == 'gather' else e
-        return self._operand(x, _rows(e, self.targets), columns)
-
-    def _operand(self, *operand: object) -> int:
-        if operand not in self.operands:
-            self.operands.append(operand)  # type: ignore[arg-type]
-        return -1 - self.operands.index(operand)  # type: ignore[arg-type]
-
-    def _step(self, name: str, *args: int | None) -> int | None:
-        numbers = tuple(n for n in args if n is not None)
-        if len(numbers) < len(args):
-            return None
-        if (name, numbers) not in self.steps:
-            self.steps.append((name, numbers))
-        return self.steps.index((name, numbers))
 
 
 def _ends(m: Expr, targets: Expr | None) -> tuple[Expr, Expr] | None:
@@ -215,13 +138,3 @@ def _ends(m: Expr, targets: Expr | None) -> tuple[Expr, Expr] | None:
     if len(ends) not in (1, 2) or any(part.shape[0] != ROWS for part in parts):
         return None
     return ends[0], ends[-1]
-
-
-def _rows(operand: Expr, targets: Expr) -> str:
-    if operand.op == 'gather':
-        return TARGET if operand.args[1] == targets else SOURCE
-    return EDGE if operand.on == EDGES else FIXED
-
-
-def _widest(e: Expr) -> int:
-    return max(part.width for part in e.on_edges())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn.parameter import is_lazy
 
 from pyg_dagnn import internals
 from pyg_dagnn.acceleration.record import Record
@@ -16,16 +16,21 @@ MAX_SIZE = 40  # operations; each linear layer repeats them, on narrower rows
 FIRST = 'a linear layer goes first'
 
 
-def may_follow(layer: Module, width: int) -> bool:
+def may_follow(scope: Scope, width: int) -> bool:
     """Whether the layer has a weight that could narrow rows of this width.
 
-    One with a single output is a gate, beside which the whole sum is needed too.
+    One with a single output is a gate, beside which the whole sum is needed too. A wrong
+    guess costs only time, so the weights are looked at once.
     """
-    for weight in layer.parameters():
-        shape = weight.shape if is_plain(weight) else ()
-        if len(shape) == 2 and 1 < min(shape) < max(shape) == width:
-            return not internals.has_compiled_part(layer)
-    return False
+    layer, memory = scope.module, scope.memory
+    if memory.narrowed is None:
+        weights = list(layer.parameters())
+        shapes = [w.shape for w in weights if is_plain(w) and w.dim() == 2]
+        found = {max(shape) for shape in shapes if 1 < min(shape) < max(shape)}
+        if any(map(is_lazy, weights)):
+            return False
+        memory.narrowed = found
+    return width in memory.narrowed and not internals.has_compiled_part(layer)
 
 
 def may_lead_to_it(mode: Mode, op: str, samples: Sequence[object], out: Tensor) -> bool:

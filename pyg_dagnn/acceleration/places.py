@@ -7,23 +7,19 @@ takes the long way, through each node.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from pyg_dagnn.internals import direct
 from pyg_dagnn.ops.backend import traced_gradients
 
 Gradients = tuple[Tensor | None, ...]
 
 
-class Operand(Protocol):
-    def numbers(self) -> Tensor: ...
-
-
 class Node:
-    """An operation. `args` has an `Operand` at each of the places `tensors`."""
+    """An operation. `args` has a record at each of the places `tensors`."""
 
     __slots__ = ('args', 'function', 'is_held', 'tensors', 'variables')
 
@@ -44,9 +40,10 @@ class Node:
 class _Context(FunctionCtx):
     node: Node
     skipped: Sequence[Node]
+    materialize_grads: bool
 
 
-class Place(torch.autograd.Function):
+class _Place(torch.autograd.Function):
     """A result without numbers, whose gradient is that of the one operation."""
 
     @staticmethod
@@ -54,7 +51,7 @@ class Place(torch.autograd.Function):
         ctx: _Context, node: Node, shape: Sequence[int], like: Tensor, *_: Tensor
     ) -> Tensor:
         ctx.node = node
-        ctx.set_materialize_grads(False)
+        ctx.materialize_grads = False
         return like.new_empty_strided(shape, [0] * len(shape))
 
     @staticmethod
@@ -74,7 +71,7 @@ class Place(torch.autograd.Function):
         return None, None, None, *traced_gradients(function, variables, grad)
 
 
-class Shortcut(torch.autograd.Function):
+class _Shortcut(torch.autograd.Function):
     """The numbers of `fast`, and its gradient too unless a skipped tensor is held."""
 
     @staticmethod
@@ -82,7 +79,7 @@ class Shortcut(torch.autograd.Function):
         ctx: _Context, skipped: Sequence[Node], fast: Tensor, place: Tensor
     ) -> Tensor:
         ctx.skipped = skipped
-        ctx.set_materialize_grads(False)
+        ctx.materialize_grads = False
         return fast.detach()
 
     @staticmethod
@@ -91,3 +88,7 @@ class Shortcut(torch.autograd.Function):
             if node.is_held:
                 return None, None, grad
         return None, grad, None
+
+
+place_for = direct(_Place)
+shortcut = direct(_Shortcut)

@@ -16,7 +16,7 @@ from pyg_dagnn import internals, modes
 from pyg_dagnn.acceleration import run
 from pyg_dagnn.acceleration.expression import NODES, ROWS, Expr
 from pyg_dagnn.acceleration.lower import Plan, plan_for
-from pyg_dagnn.acceleration.places import Node, Place, Shortcut
+from pyg_dagnn.acceleration.places import Node, place_for, shortcut
 from pyg_dagnn.acceleration.run import Features
 from pyg_dagnn.acceleration.scope import Scope
 from pyg_dagnn.acceleration.vocabulary import Function
@@ -24,8 +24,9 @@ from pyg_dagnn.graph import CSR, Ends
 from pyg_dagnn.jit.buffers import empty
 from pyg_dagnn.ops.nonzeros import nonzeros
 
-# Edges times channels. PyG takes about as long for these as a layer's kernels compile.
-EARNING = 100_000_000
+# Numbers that a layer's steps write. torch takes about a second for these, and so do
+# the layer's kernels to compile.
+EARNING = 500_000_000
 LARGE = 1 << 20  # numbers; a copy of more is faster on huge pages
 
 
@@ -48,10 +49,9 @@ class Record:
         self.sample = sample  # of its type and shape, but with no rows
         self.on = on
         self.rows = rows
-
-    @property
-    def shape(self) -> list[int]:
-        return [size or self.rows for size in self.sample.shape]
+        self.shape = list(sample.shape)
+        if on is not None:
+            self.shape[self.shape.index(ROWS)] = rows
 
     def numbers(self) -> Tensor:
         """Its numbers, with its place behind them. Right in any mode of torch."""
@@ -74,7 +74,7 @@ class Record:
         out = reading.evaluate()
         if self.place is None or not reading.skipped:
             return out
-        return Shortcut.apply(reading.skipped, out, self.place)
+        return shortcut(reading.skipped, out, self.place)
 
     def plan(self) -> Plan:
         return plan_for(_Reading(self).expression, False)
@@ -85,7 +85,7 @@ class Record:
             reading = _Reading(self)
             plan = plan_for(reading.expression, False)
             _, fast = _place(partial(run.steps, plan.steps), reading.inputs, self)
-            self.place = Shortcut.apply(reading.skipped, fast, self.place)
+            self.place = shortcut(reading.skipped, fast, self.place)
 
 
 def note(
@@ -146,7 +146,7 @@ def _place(
         return None, None
     node = Node(function, args, tensors, variables)
     out.scope.tape.nodes.append(node)
-    return node, Place.apply(node, out.shape, out.sample, *inputs)
+    return node, place_for(node, out.shape, out.sample, *inputs)
 
 
 class _Reading:
@@ -175,29 +175,31 @@ class _Reading:
                 inputs[n] = x.numbers() if x.value is None else x.value
         return run.steps(plan.steps, *inputs)
 
-    def _read(self, x: Record) -> Expr:
-        about = (tuple(x.sample.shape), x.sample.dtype, x.on)
-        if x is not self.record:
+    def _read(self, x: object) -> Expr:
+        about: tuple[object, ...] = ((), None, None)
+        is_input = True
+        if type(x) is Record:
+            about = (tuple(x.sample.shape), x.sample.dtype, x.on)
             # A sum that somebody else may need is computed by itself, and so only once.
-            is_shared = x.users > 1 or (x.stand_in and x.stand_in() is not None)
+            is_shared = x.users > 1 or bool(x.stand_in and x.stand_in() is not None)
             is_apart = is_shared and x.op == 'reduce' and self.record.op != 'narrow'
-            if x.value is not None or is_apart:
-                return self._input(x, about)
-            if x.node is not None:
-                self.skipped.append(x.node)
+            is_input = x is not self.record and (x.value is not None or is_apart)
+        if is_input:
+            self.inputs.append(x)
+            return tuple.__new__(Expr, ('input', (len(self.inputs) - 1,), *about))
+        assert type(x) is Record
+        if x is not self.record and x.node is not None:
+            self.skipped.append(x.node)
         args = list(x.args)
         for n, arg in enumerate(args):
-            if id(arg) in self._found:
+            if type(arg) in _READ:
+                if id(arg) not in self._found:
+                    self._found[id(arg)] = self._read(arg)
                 args[n] = self._found[id(arg)]
-            elif type(arg) is Record:
-                args[n] = self._found[id(arg)] = self._read(arg)
-            elif type(arg) in (Ends, Features):
-                args[n] = self._found[id(arg)] = self._input(arg, ((), None, None))
         return tuple.__new__(Expr, (x.op, tuple(args), *about))
 
-    def _input(self, x: object, about: tuple[object, ...]) -> Expr:
-        self.inputs.append(x)
-        return tuple.__new__(Expr, ('input', (len(self.inputs) - 1,), *about))
+
+_READ = (Record, Ends, Features)
 
 
 @contextlib.contextmanager

@@ -146,6 +146,8 @@ def _in_torch(formula: Formula, *operands: Tensor) -> Tensor:
     values = list(operands)
     for name, numbers in formula.steps:
         args: list[Tensor | float] = [values[n] for n in numbers]
+        if name == 'linear':
+            del args[2:]  # the transpose, which only a backward kernel reads
         if name in ('elu', 'leaky_relu'):
             args[1] = values[numbers[1]].item()
         values.append(

@@ -68,7 +68,7 @@ class StandIn(Tensor):
     ) -> object:
         kwargs = kwargs or {}
         with internals.without_overrides():
-            if func in _METADATA or torch.compiler.is_compiling():
+            if func in _METADATA or torch.compiler.is_dynamo_compiling():
                 return func(*args, **kwargs)
             if func in _MAKERS and type(args[0]) is StandIn:
                 return func(args[0].record.sample, *args[1:], **kwargs)
@@ -185,7 +185,7 @@ def stand_in_for(record: Record) -> StandIn:
     if record.place is None:
         out = _without_numbers(record)
     else:
-        out = _Cover.apply(record, record.place)
+        out = _cover(record, record.place)
     out.record, record.stand_in = record, weakref.ref(out)
     record.scope.waiting.append(record.stand_in)
     return out
@@ -337,3 +337,6 @@ class _Cover(torch.autograd.Function):
     @staticmethod
     def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[None, Tensor]:
         return None, grad
+
+
+_cover = internals.direct(_Cover)

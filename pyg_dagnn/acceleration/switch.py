@@ -20,7 +20,7 @@ from pyg_dagnn.acceleration.stand_in import StandIn, replaced
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import own_methods
 from pyg_dagnn.dispatch.routing import PYG, Route
-from pyg_dagnn.ops.nonzeros import Findings
+from pyg_dagnn.ops.nonzeros import FINDINGS, Findings
 
 M = TypeVar('M', bound=Module)
 Function = Callable[..., object]
@@ -96,7 +96,7 @@ class Call:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         module = self.module()
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return getattr(type(module), internals.CALL)(module, *args, **kwargs)
         # A module that was made from a copy of this one's `__dict__` has us too.
         caller = sys._getframe(1).f_locals.get('self')
@@ -127,9 +127,23 @@ class Call:
         """`function(module, ...)`, which is `forward` or another of its methods."""
         scope, watch = current_scope(), WATCH.get()
         if watch is None:
+            if torch.compiler.is_exporting():
+                return function(module, *args, **kwargs)
             watch = Watch()
             self.findings = watch.findings
-            return watch.call(self.run, module, function, args, kwargs)
+            tokens = WATCH.set(watch), FINDINGS.set(watch.findings)
+            try:
+                if self.is_layer:
+                    return self._run_layer(module, watch, function, args, kwargs)
+                watch.turn(True)
+                return Scope(module, self.memory, False).call(
+                    function, (module, *args), kwargs
+                )
+            finally:
+                if watch.is_on:
+                    watch.turn(False)
+                WATCH.reset(tokens[0])
+                FINDINGS.reset(tokens[1])
         if self.is_layer and (scope is None or scope.module is not module):
             return self._run_layer(module, watch, function, args, kwargs)
         if scope is None:
@@ -159,8 +173,8 @@ class Call:
         args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> object:
-        was_on = watch.is_on
-        watch.turn(False)
+        if was_on := watch.is_on:
+            watch.turn(False)
         if self.unknown == '?':  # a module that is being unpickled has no state yet
             self.unknown = layers.unknown_insides(layer)
         try:
@@ -173,9 +187,9 @@ class Call:
             return out
         finally:
             outer = current_scope()
-            watch.turn(
-                was_on and (watch.findings.are_sparse or bool(outer and outer.is_layer))
-            )
+            is_wanted = watch.findings.are_sparse or bool(outer and outer.is_layer)
+            if watch.is_on != (was_on and is_wanted):
+                watch.turn(was_on and is_wanted)
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
         """The module's `__reduce_ex__`: a copy gets a `Call` of its own."""
@@ -220,7 +234,7 @@ class Method:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         module = self._call._module()
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return self._function(module, *args, **kwargs)
         function = getattr(type(module), self._function.__name__, self._function)
         return self._call.run(module, function, args, kwargs)

@@ -145,7 +145,7 @@ def _dropout(
 def _convert(
     function: Function, x: Tensor, *args: object, **kwargs: object
 ) -> Words | None:
-    sample = x.new_empty(0)
+    sample = torch.empty(0, dtype=x.dtype, device=x.device)
     out = function(sample, *args, **kwargs)
     if out is sample:
         return SAME, x

@@ -17,6 +17,7 @@ class HopLayer(MessagePassing):
 
     _caches: tuple[str, ...] = ('_cached_edge_index', '_cached_adj_t')  # PyG's names
     _one_hop = False
+    _is_vouched_for = False  # as a copy of PyG's layer, whose hops may all be fused
     _promotes = False  # whether wider edge weights widen the result, as in PyG
 
     def _between_hops(self) -> Optional[str]:

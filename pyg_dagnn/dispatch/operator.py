@@ -163,8 +163,10 @@ def operator_for(
     layer: HopLayer, graph: Graph, x: Tensor, adj: Adj, weight: OptTensor
 ) -> Operator:
     """The fastest operator on `graph` that hides nothing from the layer's user."""
-    route = routing.route_of_hop(layer, x, adj, weight)
-    routing.note_prepare(layer, route)
+    route = routing.VOUCHED
+    if not layer._is_vouched_for:
+        route = routing.route_of_hop(layer, x, adj, weight)
+        routing.note_prepare(layer, route)
     dtype, given = x.dtype, graph.given
     if layer._promotes and given.form == EDGE_INDEX and given.weight is not None:
         dtype = torch.promote_types(dtype, given.weight.dtype)

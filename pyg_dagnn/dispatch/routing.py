@@ -30,9 +30,11 @@ from pyg_dagnn.ops.backend import can_run_triton
 from pyg_dagnn.ops.product import SUMS
 
 HOOKS, PRODUCT, FUSED, PYG = 'hooks', 'message_and_aggregate', 'fused', 'pyg'
-MIN_WORK = 400_000  # edges times channels; PyG does less before we have sorted a graph
+MIN_WORK = 700_000  # edges times channels; PyG does less before we have a plan
 EDGE_WORK = 32  # to PyG, finding an edge's rows costs as much as this many channels
-MIN_DEGREE = 1.0  # with fewer edges for each node, work on nodes is no saving
+MIN_NEW_WORK = 2_000_000  # edges times channels, if each call has a new graph to sort
+# With fewer edges for each node than this, work on nodes is no saving.
+MIN_DEGREE = {'sources': 2, 'targets': 1}
 TOO_SMALL = 'the graph is too small to gain'
 _STEPS = ('propagate', 'message', 'aggregate', 'message_and_aggregate', 'edge_update')
 _HOOKS = {
@@ -62,6 +64,7 @@ class Route(NamedTuple):
 
 
 LAST: WeakKeyDictionary[Module, Route] = WeakKeyDictionary()  # of each layer's call
+VOUCHED = Route(FUSED, "it stands in for one of PyG's, which has been routed")
 BY_HAND = Route(HOOKS, 'the layer calls propagate itself')
 
 
@@ -204,7 +207,9 @@ def why_not_worth(x: Tensor, edges: int, channels: int) -> str | None:
 
 
 def why_not_for(edges: int, nodes: int, kind: str) -> str | None:
-    return f'there are more {kind} than edges' if edges < MIN_DEGREE * nodes else None
+    if edges < MIN_DEGREE[kind] * nodes:
+        return f'there are too few edges for so many {kind}'
+    return None
 
 
 def _why_sliced(layer: MessagePassing) -> str | None:

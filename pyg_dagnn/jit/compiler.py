@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from pyg_dagnn.jit.cache import KernelCache
 
@@ -37,6 +38,23 @@ def helper(function: Callable[..., Any]) -> Any:
     # Left to itself, LLVM on recent AMD processors unrolls a helper until it is too
     # large to inline, and passing its arguments then triples the time of a hop.
     return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def for_one_signature(compiled: Dispatcher) -> Callable[..., None]:
+    """A kernel whose arguments will always have the types of its first call's.
+
+    Finding their types takes longer than a hop on a small graph, so it is done once.
+    """
+    found: list[Callable[..., None]] = []
+
+    def run(*args: object) -> None:
+        if not found:
+            compiled(*args)
+            found.append(compiled.get_overload(tuple(map(numba.typeof, args))))
+        else:
+            found[0](*args)
+
+    return run
 
 
 def _refuse(*_: Any) -> None:

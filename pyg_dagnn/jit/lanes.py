@@ -204,3 +204,16 @@ def first(_: object, row: Row, count: types.Integer) -> tuple[Signature, Generat
         return builder.select(inside, args[0], args[0].type(None))
 
     return row(row, count), generate
+
+
+@intrinsic
+def spilled(_: object, row: Row) -> tuple[Signature, Generate]:
+    """A copy of the row on the stack, whose numbers can be read one by one."""
+
+    def generate(
+        _: BaseContext, builder: ir.IRBuilder, __: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        room = cgutils.alloca_once_value(builder, args[0])
+        return builder.bitcast(room, args[0].type.element.as_pointer())
+
+    return types.CPointer(row.dtype)(row), generate

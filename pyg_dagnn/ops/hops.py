@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.internals import direct
 from pyg_dagnn.modes import is_compiling, is_differentiated, is_traced, is_watched
 from pyg_dagnn.ops import definitions, library
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
@@ -23,7 +24,7 @@ def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
         arrays = (matrix.rowptr, matrix.col, matrix.value)
         return library.hop(*arrays, matrix.shape[1], x, transpose)
     if is_differentiated(x):
-        return _Hop.apply(matrix, x, transpose)
+        return _hop(matrix, x, transpose)
     return backend_for(x).product(matrix.t() if transpose else matrix, x)
 
 
@@ -95,6 +96,9 @@ class _Hop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
         return None, hop(ctx.matrix, grad, not ctx.transpose), None
+
+
+_hop = direct(_Hop)
 
 
 class _GatedHops(torch.autograd.Function):

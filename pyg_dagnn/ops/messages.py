@@ -22,9 +22,11 @@ from pyg_dagnn.ops.backend import traced_gradients
 from pyg_dagnn.ops.cpu import elementwise
 from pyg_dagnn.ops.cpu.generate import EDGE, FIXED, SOURCE, TARGET, WIDE, Formula
 
-BLOCK_SIZE = 1 << 19  # numbers in a block's widest tensor, so that a few fit the cache
+BLOCK_SIZE = 1 << 20  # numbers in a block's widest tensor, so that a few fit the cache
 GPU_BLOCK_SIZE = 1 << 25  # there, a smaller block would wait for its launches
-MIN_BLOCKS = 2  # fewer are in the cache anyway, and not worth computing twice
+MIN_SIZE = (
+    1 << 22
+)  # numbers; fewer are in some cache anyway, and not worth computing twice
 Gradients = tuple[Tensor | None, ...]
 
 
@@ -80,7 +82,7 @@ def in_blocks(
     source, target = sources.index, targets.index
     definition = partial(whole, message, source, target, targets.size)
     count = max((BLOCK_SIZE if target.is_cpu else GPU_BLOCK_SIZE) // message.widest, 1)
-    if len(target) <= MIN_BLOCKS * count:
+    if len(target) * message.widest <= MIN_SIZE or len(target) <= count:
         return definition(*operands)
     if message.reduce is None:
         blocks = list(_as_given(source, target, count))

@@ -13,7 +13,8 @@ def any_size_gains(request, monkeypatch):
         monkeypatch.setattr(layers, 'MIN_SIZE', 0)
         monkeypatch.setattr(nonzeros, 'MIN_SCANNED_SIZE', 1)
         monkeypatch.setattr(messages, 'BLOCK_SIZE', 100)
-        monkeypatch.setattr(messages, 'MIN_BLOCKS', 0)
+        monkeypatch.setattr(messages, 'MIN_SIZE', 0)
+        monkeypatch.setattr(routing, 'MIN_NEW_WORK', 0)
 
 
 @pytest.fixture

@@ -208,7 +208,9 @@ def test_every_formula_over_its_whole_range(dtype, kernels, monkeypatch):
     x, nodes = torch.zeros(2 * len(e), len(FORMULAS), dtype=dtype), torch.arange(len(e))
     x[: len(e)] = 1
     index = torch.stack([nodes, nodes + len(e)])
-    monkeypatch.setattr('pyg_dagnn.dispatch.routing.MIN_DEGREE', 0)
+    monkeypatch.setattr(
+        'pyg_dagnn.dispatch.routing.MIN_DEGREE', {'sources': 0, 'targets': 0}
+    )
     layer, found = Layer(every_formula), []
     for enabled in False, True:
         out = accelerate(layer, enabled)(x, index, e.requires_grad_())
@@ -256,7 +258,7 @@ def test_a_layer_earns_its_kernels_by_counted_work(set_threads):
     layer, reasons = accelerate(pyg.ResGatedGraphConv(8, 72).double()), []
     layer.load_state_dict(plain.state_dict())
     with torch.no_grad():
-        for _ in range(record.EARNING // (100_000 * 72) + 1):
+        for _ in range(record.EARNING // (100_000 * 6 * (72 + lower.STEP_WORK)) + 1):
             layer(x, index)
             reasons.append(routes(layer)[''].reason)
     assert {*reasons[:-1]} == {lower.BLOCKS} and reasons[-1] == lower.KERNEL
@@ -266,3 +268,10 @@ def test_a_layer_earns_its_kernels_by_counted_work(set_threads):
         outs.append(layer(x, index))
     assert_same(outs[0], want, [x, *layer.parameters()], [x, *plain.parameters()])
     assert_close(*outs)
+
+
+@pytest.mark.parametrize('width, in_kernel', [(5, True), (32, True), (33, False)])
+def test_a_linear_layer_on_a_row_that_fits_the_registers(width, in_kernel, kernels):
+    layer = Layer(lambda m, i, j, e: m.one((i * j).tanh()) * j, width=width, aggr='max')
+    reason = compare(layer, leaf(N, width), edges())[''].reason
+    assert reason == (lower.KERNEL if in_kernel else lower.BLOCKS)

@@ -408,7 +408,18 @@ def test_a_lopsided_graph_is_left_to_pyg():
     x = leaf(30_000, 16), leaf(500, 16)
     index = torch.stack([torch.randint(len(side), (25_000,)) for side in x])
     found = compare(pyg.SAGEConv(16, 8), x, index)
-    assert found[''] == ('pyg', 'there are more sources than edges')
+    assert found[''] == ('pyg', 'there are too few edges for so many sources')
+
+
+@pytest.mark.real_sizes
+@pytest.mark.parametrize('sizes', [(12_000, 12_000), (12_000, 12_001)])
+def test_a_small_graph_is_sorted_only_while_it_comes_again(sizes):
+    layer, x, found = accelerate(pyg.SimpleConv()), torch.randn(3000, 64), []
+    first, second = (torch.randint(3000, (2, size)) for size in sizes)
+    for index in first, first, second, first, second, second:
+        assert_close(layer(x, index), pyg.SimpleConv()(x, index))
+        found.append(routes(layer)[''].name)
+    assert found == ['fused', 'fused', 'pyg', 'pyg', 'pyg', 'fused']
 
 
 def test_the_row_of_the_model_says_why_the_features_are_dense():

@@ -24,8 +24,17 @@ from pyg_dagnn.dispatch.modules import is_unchanged
 from pyg_dagnn.internals import own_buffers, own_parameters
 
 KNOWN_VERSIONS = ('2.6.', '2.7.', '2.8.')
-_STEPS = ('message', 'aggregate', 'update', 'edge_update', 'edge_updater', 'propagate')
+_STEPS = (
+    'message',
+    'aggregate',
+    'update',
+    'edge_update',
+    'edge_updater',
+    'propagate',
+    'message_and_aggregate',
+)
 _PARTS = (*_STEPS, '_collect', '_lift', '_index_select_safe', 'forward')
+_NO_SETTINGS = {'bias', 'fill_value', 'in_channels'}  # which may be tensors or pairs
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -55,7 +64,10 @@ COPIES = {
     )
 }
 # What `__init__` stores under the names of its arguments, such as `heads` or `alpha`.
-_SETTINGS = {c.cls: set(inspect.signature(c.cls).parameters) for c in COPIES.values()}
+_SETTINGS = {
+    c.cls: inspect.signature(c.cls).parameters.keys() - _NO_SETTINGS
+    for c in COPIES.values()
+}
 
 
 def run(
@@ -84,24 +96,13 @@ def _check(copy: Copy, layer: MessagePassing) -> None:
     name, state = copy.cls.__name__, layer.__dict__
     if not torch_geometric.__version__.startswith(KNOWN_VERSIONS):
         raise Refused(f'we do not know the {name} of this version of PyG')
-    # An explainer leaves one of PyG's own on the instance.
-    own = [getattr(state[step], '__func__', None) for step in state.keys() & {*_STEPS}]
-    is_pygs = all(
-        f
-        in (
-            MessagePassing.propagate,
-            MessagePassing.edge_updater,
-            copy.cls.propagate,
-            copy.cls.edge_updater,
-        )
-        for f in own
-    )
-    if type(layer) is not copy.cls or not is_unchanged(copy.cls, _PARTS) or not is_pygs:
+    is_pygs = type(layer) is copy.cls and is_unchanged(copy.cls, _PARTS)
+    for step in state.keys() & _STEPS:  # an explainer leaves one of PyG's own there
+        usual = (getattr(MessagePassing, step), getattr(copy.cls, step))
+        is_pygs = is_pygs and getattr(state[step], '__func__', None) in usual
+    if not is_pygs:
         raise Refused(f"it is not PyG's own {name}, unchanged")
-    for setting in _SETTINGS[copy.cls] - {'bias', 'in_channels', 'fill_value'}:
-        if (
-            setting in own_parameters(layer)
-            or setting in own_buffers(layer)
-            or type(state.get(setting)) not in _PLAIN
-        ):
+    tensors = own_parameters(layer).keys() | own_buffers(layer).keys()
+    for setting in _SETTINGS[copy.cls]:
+        if setting in tensors or type(state.get(setting)) not in _PLAIN:
             raise Refused(f'{setting} is not a plain value')

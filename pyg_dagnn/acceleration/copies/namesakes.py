@@ -28,6 +28,7 @@ SETTINGS = {
     'LabelPropagation': ('improved', 'normalize', 'add_self_loops'),
 }
 _CACHES = ('_cached_edge_index', '_cached_adj_t', '_cached_x', '_cached_h')
+_AS_A_COPY = dict.fromkeys(_CACHES) | {'cached': False, '_is_vouched_for': True}
 NORMALISING = 200  # costs PyG as much as hopping with this many more channels
 
 
@@ -86,7 +87,7 @@ def _labels(
 
 
 def _state(ours: type[nn.Propagation], layer: MessagePassing) -> dict[str, object]:
-    if routing.reduction(layer) is None:
+    if routing.reduction(layer) != ('sum' if layer.aggr == 'add' else layer.aggr):
         raise Refused('aggr is not a plain sum or mean')
     return layer.__dict__ | {name: _FIXED[name] for name in SETTINGS[ours.__name__]}
 
@@ -104,8 +105,7 @@ def _run(
     ours: type[nn.Propagation], scope: Scope, state: dict[str, object], *args: object
 ) -> Tensor:
     layer = object.__new__(ours)
-    layer.__dict__ = state | dict.fromkeys(_CACHES) | {'cached': False}
-    layer.__dict__.pop('propagate', None)  # an explainer leaves one behind
+    layer.__dict__.update(state | _AS_A_COPY)
     try:
         out = ours.forward(layer, *args)
     except (IndexError, TypeError, ValueError) as error:

@@ -29,7 +29,8 @@ class Formula(NamedTuple):
     """A message as a list of values: first the operands, and then each step's result.
 
     An operand has a column for each channel, or a single one, or is a factor of
-    `linear`: the edges' rows [E, K], or the weights [K, C].
+    `linear`: the edges' rows [E, K], or the weights [K, C]. A row that is one tile may
+    go into `linear` too, with the weights and then their transpose.
     """
 
     operands: tuple[tuple[str, str], ...]  # rows and columns
@@ -101,25 +102,29 @@ def _gradients(formula: Formula, wanted: tuple[int, ...]) -> Iterator[str]:
         if needed.intersection(args):
             needed.add(n)
     for n, (name, args) in reversed(steps):
-        if n in needed and name == 'linear':
-            yield from _linear_gradients(n, args[0], args[1], needed)
-            continue
         values = ', '.join(f'v{k}' for k in (n, *args))
-        for place, arg in enumerate(args):
+        terms = [f'{name}_{place}((d{n}, {values}))' for place in range(len(args))]
+        if n in needed and name == 'linear':
+            yield from _linear_gradients(n, args, needed)
+            terms = [f'back{n}'] if len(args) == 3 else []
+        for arg, term in zip(args, terms):
             if arg in needed:
-                term = f'{name}_{place}((d{n}, {values}))'
                 yield f'd{arg} = {f"add((d{arg}, {term}))" if arg in started else term}'
                 started.add(arg)
 
 
-def _linear_gradients(n: int, x: int, weight: int, needed: set[int]) -> Iterator[str]:
-    yield f'for k in range(len(x{weight})):'
+def _linear_gradients(n: int, args: tuple[int, ...], needed: set[int]) -> Iterator[str]:
+    x, weight, *transpose = args
     if weight in needed:
         row = f'block * len(x{weight}) + k'
         before = f'load(g{weight}, {row}, c, lanes)'
+        yield f'for k in range(len(x{weight})):'
         value = f'fma((splat(row{n}[k], zero), d{n}, {before}))'
         yield f'    store(g{weight}, {row}, c, {value})'
-    if x in needed:
+    if x in needed and transpose:
+        yield from _times(f'back{n}', f'up{n}', f'spilled(d{n})', transpose[0])
+    elif x in needed:
+        yield f'for k in range(len(x{weight})):'
         value = f'mul((d{n}, load(x{weight}, k, c, lanes)))'
         yield f'    g{x}[e, k] += total_of(first({value}, width - c))'
 
@@ -127,13 +132,28 @@ def _linear_gradients(n: int, x: int, weight: int, needed: set[int]) -> Iterator
 def _values(formula: Formula) -> Iterator[str]:
     for n, (name, args) in enumerate(formula.steps, len(formula.operands)):
         if name == 'linear':
-            x, weight = args
-            yield f'v{n}, row{n} = zero, pointer(x{x}[e])'
-            yield f'for k in range(len(x{weight})):'
-            factors = f'splat(row{n}[k], zero), load(x{weight}, k, c, lanes)'
-            yield f'    v{n} = fma(({factors}, v{n}))'
+            row = (
+                f'spilled(v{args[0]})' if len(args) == 3 else f'pointer(x{args[0]}[e])'
+            )
+            yield from _times(f'v{n}', f'row{n}', row, args[1])
         else:
             yield f'v{n} = {name}(({", ".join(f"v{k}" for k in args)},))'
+
+
+def _times(out: str, name: str, row: str, matrix: int) -> Iterator[str]:
+    """A row times a matrix. Even and odd terms are summed apart, so that neither waits."""
+
+    def term(k: str, total: str) -> str:
+        return (
+            f'fma((splat({name}[{k}], zero), load(x{matrix}, {k}, c, lanes), {total}))'
+        )
+
+    yield f'{name}, size = {row}, len(x{matrix})'
+    yield f'{out} = odd = zero'
+    yield 'for k in range(0, size - 1, 2):'
+    yield f'    {out}, odd = {term("k", out)}, {term("k + 1", "odd")}'
+    yield f'if size % 2: odd = {term("size - 1", "odd")}'
+    yield f'{out} = add(({out}, odd))'
 
 
 def _sweep(
@@ -196,7 +216,7 @@ def compiled(source: str) -> Callable[..., None]:
 def _vocabulary() -> dict[str, object]:
     words: dict[str, object] = {'__name__': __name__, 'inf': math.inf}
     words |= {'bounds': bounds, 'parallel_for': parallel_for, 'total_of': simd.total}
-    words |= {'first': lanes.first, 'splat': lanes.splat}
+    words |= {'first': lanes.first, 'splat': lanes.splat, 'spilled': lanes.spilled}
     for name in 'length', 'load', 'pointer', 'prefetch', 'store', 'zeros':
         words[name] = getattr(simd, name)
     for name in 'better', 'sharers', 'tied', 'won':

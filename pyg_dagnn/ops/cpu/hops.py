@@ -5,14 +5,15 @@ come first, and each of its hops stops where those rows no longer depend on it.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, empty, tensor, view
-from pyg_dagnn.jit.compiler import Array
-from pyg_dagnn.jit.simd import ragged, tiling
+from pyg_dagnn.jit.compiler import Array, for_one_signature
+from pyg_dagnn.jit.simd import Lanes, ragged, tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import hop_kernels as kernels
 from pyg_dagnn.ops.cpu.padding import resized
@@ -76,17 +77,29 @@ def _everywhere(blocks: int, K: int) -> Array:
 
 
 def product(matrix: CSR, x: Tensor) -> Tensor:
-    """Without a `_Sweep`: on a small graph, each line of Python shows."""
+    """On a small graph each line of Python shows, so what repeats is worked out once."""
     A, numbers = matrix.derive(schedule), view(x)
-    channels, dtype = numbers.shape[1], numbers.dtype
-    width, lanes = tiling(channels, dtype.itemsize)
-    if width != channels:
-        lanes = ragged(lanes)
-    hubs = np.empty((A.segment_row.size, channels), dtype)
-    out = array(A.order.size, channels, dtype=dtype)
-    threads = thread_count((A.col.size + A.order.size) * max(width, MIN_ROW_WORK))
-    kernels.product(threads, A, numbers, hubs, out, lanes)
-    return tensor(out)
+    rows, channels, dtype = matrix.shape[0], numbers.shape[1], numbers.dtype
+    out, hubs = (
+        empty(rows, channels, dtype=x.dtype),
+        np.empty((A.segment_row.size, channels), dtype),
+    )
+    width, lanes, run = _product_for(channels, dtype, A.value.dtype)
+    threads = thread_count((A.col.size + rows) * max(width, MIN_ROW_WORK))
+    run(threads, A, numbers, hubs, view(out), lanes)
+    return out
+
+
+@functools.cache
+def _product_for(
+    channels: int, *dtypes: np.dtype
+) -> tuple[int, Lanes, Callable[..., None]]:
+    width, lanes = tiling(channels, dtypes[0].itemsize)
+    return (
+        width,
+        lanes if width == channels else ragged(lanes),
+        for_one_signature(kernels.product),
+    )
 
 
 def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:
