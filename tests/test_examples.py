@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from textwrap import dedent
 
+import numpy as np
 import pytest
 
 from pyg_dagnn import cli
@@ -42,6 +43,31 @@ def test_examples_learn_from_the_graph(run, command):
     out = run(*command.split(), '--dataset', 'digits')
     # With the edges removed, none of them passes 0.79.
     assert float(re.findall(r'Test: ([\d.]+)', out)[-1]) > 0.82
+
+
+def losses(out):
+    return [float(loss) for loss in re.findall(r'Loss: ([\d.]+)', out)]
+
+
+def test_a_users_mpnn_has_pygs_losses(run):
+    fast, plain = (
+        run('mpnn', '--dataset', 'digits', '--epochs', '8', *flag)
+        for flag in ([], ['--plain'])
+    )
+    assert len(losses(fast)) == 8 and 'convs.2      fused' in fast
+    assert losses(fast) == pytest.approx(losses(plain), abs=2e-4)
+
+
+def test_an_rgcn_link_predictor_has_pygs_losses(run, data_root, tmp_path):
+    triples = np.load(data_root / 'fb15k-237' / 'triples.npz')
+    few = {part: rows[rows[:, 1] < 8][:9000] for part, rows in triples.items()}
+    np.savez(path := tmp_path / 'triples.npz', **few)
+    fast, plain = (
+        run('rgcn_link', '--triples', str(path), '--epochs', '4', *flag)
+        for flag in ([], ['--plain'])
+    )
+    assert losses(fast)[-1] < losses(fast)[0] and 'one dense product' in fast
+    assert losses(fast) == pytest.approx(losses(plain), abs=2e-4)
 
 
 def test_node_predictor(run):

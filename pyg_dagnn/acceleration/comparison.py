@@ -100,7 +100,9 @@ def compare(model: Module, *args: object, **kwargs: object) -> Comparison:
             for step, seconds in zip((plain, fast), zip(*times))
         ]
     gradients = _difference(got[1], want[1]) if want[1] else None
-    return Comparison(_difference(got[0], want[0]), gradients, *costs, routes=found)
+    return Comparison(
+        _difference(got[0], want[0]), gradients, costs[0], costs[1], found
+    )
 
 
 def _copy(model: Module) -> Module:

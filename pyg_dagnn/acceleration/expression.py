@@ -26,7 +26,7 @@ class Expr(NamedTuple):
     op: str | Callable[..., object]  # a function once it is lowered
     args: tuple[object, ...]  # expressions and plain values
     shape: tuple[int, ...] = ()
-    dtype: torch.dtype | None = None
+    dtype: torch.dtype = torch.int64  # which nothing reads, for what is no tensor
     on: str | None = None  # what it has a row for, if anything
 
     @property

@@ -84,14 +84,16 @@ def is_wanted(arguments: Iterable[object]) -> bool:
 def _start(
     scope: Scope, func: Function, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Tensor | None:
-    try:
-        words = args if func is F.dropout else SPELLINGS[func](*args, **kwargs)
-    except (AttributeError, TypeError):
-        return None
     if func is F.dropout:
         return _dropout(scope, *args, **kwargs)  # type: ignore[arg-type]
+    try:
+        words = SPELLINGS[func](*args, **kwargs)
+    except (AttributeError, TypeError):
+        return None
     match words:
-        case ('linear', Tensor() as x, Tensor() as weight, bias) if is_plain(x):
+        case ('linear', Tensor() as x, Tensor() as weight, Tensor() | None as bias) if (
+            is_plain(x)
+        ):
             return _linear(scope, x, weight, bias)
         case ('mul', Tensor() as a, Tensor() | int() | float() as b) if scope.is_layer:
             return _scaled(scope, a, b) if a.dim() == 2 else _scaled(scope, b, a)

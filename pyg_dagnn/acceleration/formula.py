@@ -1,7 +1,5 @@
 """A message as the formula of a generated kernel, if it can be one."""
 
-from typing import cast
-
 import torch
 
 from pyg_dagnn.acceleration import run
@@ -27,7 +25,7 @@ class Writer:
     def __init__(self, m: Expr, targets: Expr) -> None:
         self.m = m
         self.targets = targets
-        self.itemsize = cast(torch.dtype, m.dtype).itemsize
+        self.itemsize = m.dtype.itemsize
         self.found: dict[Expr, int | None] = {}
         self.operands: list[tuple[object, str, str]] = []
         self.steps: list[tuple[str, tuple[int, ...]]] = []

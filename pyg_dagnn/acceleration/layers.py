@@ -28,7 +28,7 @@ from pyg_dagnn.dispatch.routing import FUSED, PYG, Route
 from pyg_dagnn.graph import Ends
 from pyg_dagnn.ops.nonzeros import looks_sparse
 
-MIN_SIZE = 4096  # numbers in an index, or a sixteenth of those in features
+MIN_SIZE = 6000  # numbers in an index, or a sixteenth of those in features
 TINY = Route(PYG, routing.TOO_SMALL)
 CHANGING = 'the graph is too small to sort anew at each call'
 _GATHER = '_index_select'
@@ -49,13 +49,13 @@ def unknown_insides(layer: MessagePassing) -> str | None:
     return None
 
 
-def is_tiny(arguments: Iterable[object]) -> bool:
+def is_tiny(args: Iterable[object], kwargs: Mapping[str, object]) -> bool:
     """Whether even a closer look at the call would cost more than it could save."""
-    for value in arguments:
+    for value in (*args, *kwargs.values()) if kwargs else args:
         if isinstance(value, Tensor):
             tiny = value.numel() < MIN_SIZE * (16 if value.is_floating_point() else 1)
         elif isinstance(value, tuple):
-            tiny = is_tiny(value)
+            tiny = is_tiny(value, {})
         else:
             tiny = value is None or isinstance(value, (int, float))
         if not tiny:
@@ -86,7 +86,7 @@ def call(
         out = scope.call(function, (layer, *args), kwargs)
     finally:
         if is_ours:
-            del state[_GATHER]
+            state.pop(_GATHER, None)  # another thread may have been first
     memory.held, memory.sizes = scope.held, scope.sizes
     if not scope.gains.keys() <= {SPARSE}:
         return out, Route(FUSED, '; '.join([*scope.gains, *scope.obstacles]))

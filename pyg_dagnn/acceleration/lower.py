@@ -84,13 +84,15 @@ class _Lowering:
         return found or e.map(self.lower)
 
     def _product(self, e: Expr) -> Expr | None:
-        m, (_, targets, axis, how) = e.first, e.args
+        m, (_, targets, _, how) = e.first, e.args
         if how not in ('sum', 'mean') or (found := weighted(m)) is None:
             return None
         rows, factors = found
         self.notes[PRODUCT] = None
         ops = tuple(op for op, _ in factors)
-        function = partial(run.product, ops, how == 'mean', axis, e.dtype)
+        function = partial(
+            run.product, ops, how == 'mean', e.shape.index(ROWS), e.dtype
+        )
         args = (rows.first, rows.args[1], targets, *(factor for _, factor in factors))
         return e._replace(op=function, args=args).map(self.lower)
 

@@ -176,7 +176,7 @@ class _Reading:
         return run.steps(plan.steps, *inputs)
 
     def _read(self, x: object) -> Expr:
-        about: tuple[object, ...] = ((), None, None)
+        about: tuple[object, ...] = ((), torch.int64, None)
         is_input = True
         if type(x) is Record:
             about = (tuple(x.sample.shape), x.sample.dtype, x.on)

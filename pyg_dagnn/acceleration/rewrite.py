@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from pyg_dagnn.acceleration.expression import (
@@ -195,7 +195,7 @@ def _total(terms: list[Expr]) -> Expr:
     return functools.reduce(functools.partial(make, 'add'), terms)
 
 
-def _linear_of_each(parts: list[Expr], weights: list[object], bias: object) -> Expr:
+def _linear_of_each(parts: list[Expr], weights: Sequence[object], bias: object) -> Expr:
     """The bias goes to a gathered part, where it is added once for each node."""
     first = next((n for n, part in enumerate(parts) if part.op == 'gather'), 0)
     pairs = enumerate(zip(parts, weights))

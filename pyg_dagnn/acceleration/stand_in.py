@@ -73,7 +73,7 @@ class StandIn(Tensor):
             if func in _MAKERS and type(args[0]) is StandIn:
                 return func(args[0].record.sample, *args[1:], **kwargs)
             if func is Tensor.expand_as and type(args[0]) is not StandIn:
-                return Tensor.expand(args[0], args[1].shape)  # type: ignore[arg-type, attr-defined]
+                return cast(Tensor, args[0]).expand(cast(Tensor, args[1]).shape)
             if (out := attempt(func, args, kwargs)) is not None:
                 return out
             if (
@@ -169,23 +169,24 @@ class StandIn(Tensor):
 
 def replaced(value: T, function: Callable[[StandIn], Tensor]) -> T:
     """With `function` of each stand-in in its place, also in containers."""
-    if type(value) is StandIn:
-        return cast(T, function(value))
-    if type(value) in (tuple, list):
-        items = cast(Sequence[object], value)
-        return cast(T, cast(type, type(value))([replaced(x, function) for x in items]))
-    if type(value) is dict:
-        return cast(T, {key: replaced(x, function) for key, x in value.items()})
-    if isinstance(value, (tuple, list)):  # such as a named tuple, which stays itself
-        replaced(list(value), function)
-    return value
+    out: object = value
+    if isinstance(value, StandIn):
+        out = function(value)
+    elif isinstance(value, dict):
+        items = {key: replaced(x, function) for key, x in value.items()}
+        out = items if type(value) is dict else value
+    elif isinstance(value, (tuple, list)):
+        parts = [replaced(x, function) for x in value]
+        # Any other kind stays itself, and has what became of its stand-ins in place.
+        out = type(value)(parts) if type(value) in (tuple, list) else value
+    return cast(T, out)
 
 
 def stand_in_for(record: Record) -> StandIn:
     if record.place is None:
         out = _without_numbers(record)
     else:
-        out = _cover(record, record.place)
+        out = cast(StandIn, _cover(record, record.place))
     out.record, record.stand_in = record, weakref.ref(out)
     record.scope.waiting.append(record.stand_in)
     return out
@@ -217,8 +218,10 @@ def attempt(
         words = spelling(*args, **options)
     except (AttributeError, IndexError, RuntimeError, TypeError):
         return None  # torch has an option that we lack, or an error to raise
-    if words is None or words[0] == SAME:
-        return words and cast(Tensor, words[1])
+    if words is None:
+        return None
+    if words[0] == SAME:
+        return cast(Tensor, words[1])
     if not in_place:
         return apply(scope, str(words[0]), words[1:])
     x = args[0]

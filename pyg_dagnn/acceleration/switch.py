@@ -5,7 +5,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import TypeVar
 
 import torch
@@ -80,6 +80,7 @@ class Call:
         self.state = module.__dict__
         self.memory = Memory(dropout)
         self.is_layer = isinstance(module, MessagePassing)
+        self._if_tiny = None if isinstance(module, HopLayer) else layers.TINY
 
     def install(self) -> None:
         module = self._module()
@@ -113,9 +114,9 @@ class Call:
         own = module.__dict__.get('forward')
         if internals.is_hooked(module) or internals.is_tracing():
             return _unseen(module, args, kwargs)
-        if own is None or type(own) is Method:
-            return self.run(module, type(module).forward, args, kwargs)
-        return self.run(module, _own_forward, args, kwargs)
+        is_usual = own is None or type(own) is Method
+        forward = type(module).forward if is_usual else _own_forward
+        return self.run(module, forward, args, kwargs)
 
     def run(
         self,
@@ -127,43 +128,47 @@ class Call:
         """`function(module, ...)`, which is `forward` or another of its methods."""
         scope, watch = current_scope(), WATCH.get()
         if watch is None:
-            if torch.compiler.is_exporting():
-                return function(module, *args, **kwargs)
-            watch = Watch()
-            self.findings = watch.findings
-            tokens = WATCH.set(watch), FINDINGS.set(watch.findings)
-            try:
-                if self.is_layer:
-                    return self._run_layer(module, watch, function, args, kwargs)
-                watch.turn(True)
-                return Scope(module, self.memory, False).call(
-                    function, (module, *args), kwargs
-                )
-            finally:
-                if watch.is_on:
-                    watch.turn(False)
-                WATCH.reset(tokens[0])
-                FINDINGS.reset(tokens[1])
+            return self._begin(module, function, args, kwargs)
         if self.is_layer and (scope is None or scope.module is not module):
             return self._run_layer(module, watch, function, args, kwargs)
         if scope is None:
-            scope = Scope(module, self.memory, is_layer=False)
-            return scope.call(function, (module, *args), kwargs)
-
-        if watch.calls > MAX_CALLS and not (
-            watch.findings.are_sparse or scope.is_layer
-        ):
-            watch.turn(False)
-        if (
-            args
-            and type(args[0]) is StandIn
-            and module is getattr(scope.module, 'aggr_module', None)
-        ):
+            if watch.is_on:
+                scope = Scope(module, self.memory, is_layer=False)
+                return scope.call(function, (module, *args), kwargs)
+        elif not scope.is_layer:
+            if watch.calls > MAX_CALLS and not watch.findings.are_sparse:
+                watch.turn(False)
+        elif args and type(args[0]) is StandIn and module is scope.module.aggr_module:
             with internals.without_overrides():
                 out = layers.aggregate(*args, **kwargs)  # type: ignore[arg-type]
             if out is not None:
                 return out
         return function(module, *args, **kwargs)
+
+    def _begin(
+        self,
+        module: Module,
+        function: Function,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        """The outermost call. Small arguments are watched only while features that are
+        kept elsewhere turn up."""
+        if torch.compiler.is_exporting():
+            return function(module, *args, **kwargs)
+        watch, before = Watch(), self.findings
+        self.findings = watch.findings
+        tokens = WATCH.set(watch), FINDINGS.set(watch.findings)
+        may_find = before is None or before.are_sparse
+        if not self.is_layer and (may_find or not layers.is_tiny(args, kwargs)):
+            watch.turn(True)
+        try:
+            return self.run(module, function, args, kwargs)
+        finally:
+            if watch.is_on:
+                watch.turn(False)
+            WATCH.reset(tokens[0])
+            FINDINGS.reset(tokens[1])
 
     def _run_layer(
         self,
@@ -178,17 +183,15 @@ class Call:
         if self.unknown == '?':  # a module that is being unpickled has no state yet
             self.unknown = layers.unknown_insides(layer)
         try:
-            if self.unknown or layers.is_tiny((*args, *kwargs.values())):
-                self.route = Route(PYG, self.unknown) if self.unknown else layers.TINY
-                if isinstance(layer, HopLayer):
-                    self.route = None
+            if self.unknown or layers.is_tiny(args, kwargs):
+                self.route = Route(PYG, self.unknown) if self.unknown else self._if_tiny
                 return function(layer, *args, **kwargs)
             out, self.route = layers.call(layer, self.memory, function, args, kwargs)
             return out
         finally:
-            outer = current_scope()
-            is_wanted = watch.findings.are_sparse or bool(outer and outer.is_layer)
-            if watch.is_on != (was_on and is_wanted):
+            if was_on or watch.is_on:
+                outer = current_scope()
+                is_wanted = watch.findings.are_sparse or bool(outer and outer.is_layer)
                 watch.turn(was_on and is_wanted)
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
@@ -228,7 +231,7 @@ class Call:
 class Method:
     """A module's own method, which people may call in place of the module."""
 
-    def __init__(self, call: Call, function: FunctionType) -> None:
+    def __init__(self, call: Call, function: Function) -> None:
         self._call = call
         self._function = function
 
@@ -241,7 +244,7 @@ class Method:
 
     @property
     def __wrapped__(self) -> Function:
-        return self._function.__get__(self._call._module())
+        return MethodType(self._function, self._call._module())
 
     def __getattr__(self, name: str) -> object:
         if name in ('_call', '_function', '__deepcopy__', '__setstate__'):

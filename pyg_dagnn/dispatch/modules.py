@@ -8,11 +8,12 @@ from types import FunctionType
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.nn import Linear
+from torch_geometric.nn import LabelPropagation, Linear
 
 from pyg_dagnn.internals import is_hooked, own_parameters
 
 LinearLayer = Linear | torch.nn.Linear
+_WITHOUT_GRADIENTS = LabelPropagation.forward  # which PyG wraps in `no_grad`
 LIBRARIES = ('torch.', 'torch_geometric.', 'pyg_dagnn.')
 
 
@@ -30,7 +31,7 @@ def overrides(module: Module, cls: type[Module], method: str) -> bool:
     return not is_as_written(cls, method, function)
 
 
-def is_unchanged(cls: type[Module], methods: tuple[str, ...]) -> bool:
+def is_unchanged(cls: type, methods: tuple[str, ...]) -> bool:
     """Whether it is a library's class, with these methods and all that they call."""
     found = _callees(cls, methods, tuple(map(functools.partial(getattr, cls), methods)))
     return found is not None and _are_libraries(tuple(map(dict.get, *found)))
@@ -80,6 +81,10 @@ def _callees(
     """The globals and the names of what these methods call, if they are as written."""
     if not cls.__module__.startswith(LIBRARIES):
         return None
+    functions = tuple(
+        getattr(f, '__wrapped__', f) if f is _WITHOUT_GRADIENTS else f
+        for f in functions
+    )
     if not all(map(functools.partial(is_as_written, cls), methods, functions)):
         return None
     found, waiting = {}, list(functions)

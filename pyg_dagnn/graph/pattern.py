@@ -21,7 +21,7 @@ class Ends:
     @classmethod
     def shared(cls, index: Tensor, size: int) -> 'Ends':
         """The ends that somebody holds for this index, or else a copy of it."""
-        return recall((cls, size), (index,), partial(cls, size=size))
+        return recall(('ends', size), (index,), partial(cls, size=size))
 
     @cached_property
     def degree(self) -> Tensor:

@@ -16,7 +16,7 @@ from pyg_dagnn.ops import cpu, portable
 from pyg_dagnn.ops.vetting import Vetted
 
 
-def backend_for(x: Tensor) -> ModuleType | Vetted:
+def backend_for(x: Tensor) -> ModuleType:
     if os.environ.get('PYG_DAGNN_PORTABLE') == '1' or x.numel() == 0:
         return portable
     if x.is_cpu:

@@ -23,12 +23,13 @@ K = 2
 TOLERANCE = 1e-3  # of a result's largest number; float32 sums agree far better
 
 
-class Vetted:
+class Vetted(ModuleType):
     def __init__(self, backend: ModuleType, device: torch.device) -> None:
+        super().__init__(f'the kernels on {device}')
         self._backend = backend
         self._device = device
 
-    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         chosen, definition = getattr(self._backend, name), getattr(portable, name)
         if chosen is not definition:
             with torch.no_grad(), torch.autocast(self._device.type, enabled=False):

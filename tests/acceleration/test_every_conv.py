@@ -1,12 +1,15 @@
 """One contract for every convolution in PyG: its outputs, gradients and route."""
 
+import copy
 import inspect
 
 import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.nn import Linear
+from torch.testing import assert_close
 
+from pyg_dagnn import accelerate, routes
 from tests.acceleration.helpers import C, E, N, compare, edges, leaf, names
 
 # All the others gain.
@@ -176,3 +179,16 @@ def test_pygs_namesakes_of_our_layers(name, options):
         ).values()
         keeps_x = 'cached' in options and 'SGConv' in name
         assert (f'our {name}' in route.reason) != (keeps_x or 'dropout' in options)
+
+
+@pytest.mark.parametrize('autoscale', [False, True])
+def test_correct_and_smooth(autoscale):
+    plain, guess = (
+        pyg.CorrectAndSmooth(5, 0.8, 5, 0.7, autoscale),
+        torch.rand(N, 3).softmax(1),
+    )
+    fast, known = accelerate(copy.deepcopy(plain)), torch.arange(N) % 2 == 0
+    labels = (torch.arange(N)[known] % 3, known, edges())
+    assert_close(*(m.smooth(m.correct(guess, *labels), *labels) for m in (fast, plain)))
+    assert routes(fast)['prop2'] == ('fused', 'it runs as our LabelPropagation')
+    compare(pyg.LabelPropagation(3, 0.9), torch.arange(N) % 3, edges(), known)

@@ -59,9 +59,14 @@ def _hops(
         raise Refused('it drops edges')
     if edge_weight is None:
         state['improved'] = False  # which has no effect then, and would warn
-    hops, width = state.get('K', 1), state.get('out_channels', x.size(-1))
-    width = width if name == 'GCNConv' else x.size(-1)
-    _check(x, edge_index, edge_weight, hops * width + NORMALISING * state['normalize'])
+    hops = 1 if name in ('GCNConv', 'LGConv') else layer.K
+    width = layer.out_channels if name == 'GCNConv' else x.size(-1)
+    _check(
+        x,
+        edge_index,
+        edge_weight,
+        hops * width + NORMALISING * bool(state['normalize']),
+    )
     return _run(ours, scope, state, x, edge_index, edge_weight)
 
 

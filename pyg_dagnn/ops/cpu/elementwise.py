@@ -11,8 +11,9 @@ from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.simd import ragged, tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import generate
-from pyg_dagnn.ops.cpu.generate import FIXED, SOURCE, TARGET, WIDE, Formula
+from pyg_dagnn.ops.cpu.generate import FACTOR, FIXED, SOURCE, TARGET, WIDE, Formula
 from pyg_dagnn.ops.cpu.hop_kernels import MIN_PREFETCH_SIZE
+from pyg_dagnn.ops.cpu.outer import HELD
 from pyg_dagnn.ops.cpu.schedule import schedule
 
 
@@ -50,17 +51,18 @@ def backward(
         rooms = [_room(operands[n], *formula.operands[n], blocks) for n in numbers]
         _run(_kernel(formula, own, numbers), matrix, operands, out, share, *rooms)
         for n, room in zip(numbers, rooms):
-            is_fixed = formula.operands[n][0] == FIXED
-            grads[n] = (
-                room.view(blocks, *operands[n].shape).sum(0) if is_fixed else room
-            )
+            if formula.operands[n][0] == FIXED:
+                room = room.unflatten(0, (blocks, -1))[:, : len(operands[n])].sum(0)
+            grads[n] = room
     return grads
 
 
 def _room(x: Tensor, rows: str, columns: str, blocks: int) -> Tensor:
     """For the gradient of x. Each task has its own for what all the edges share."""
     if rows == FIXED:
-        return x.new_zeros(blocks * len(x), x.size(1))
+        return x.new_zeros(
+            blocks * (len(x) + 2 * HELD * (columns == FACTOR)), x.size(1)
+        )
     room = empty(*x.shape, dtype=x.dtype)
     return room if columns == WIDE else room.zero_()
 

@@ -10,8 +10,9 @@ The source is made of the names in `formulas` and of counters, and of nothing el
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
+from typing import NamedTuple, cast
 
 from pyg_dagnn.jit import lanes, simd
 from pyg_dagnn.jit.compiler import helper, kernel
@@ -19,6 +20,7 @@ from pyg_dagnn.jit.threads import parallel_for
 from pyg_dagnn.ops.cpu import formulas
 from pyg_dagnn.ops.cpu.formulas import FORMULAS
 from pyg_dagnn.ops.cpu.hop_kernels import LOOKAHEAD
+from pyg_dagnn.ops.cpu.outer import HELD, hold, release
 from pyg_dagnn.ops.cpu.schedule import bounds
 
 SOURCE, TARGET, EDGE, FIXED = 'source', 'target', 'edge', 'fixed'  # an operand's rows
@@ -82,7 +84,12 @@ def backward_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
             fold.append(f's{n} = add((s{n}, d{n}))')
             end.append(_stored(n, columns, 'block' if rows == FIXED else 'i', f's{n}'))
     results = ['out', 'grad', *(f'g{n}' for n in wanted)]
-    return _sweep(formula, own, results, start, fold, end)
+    squares = [
+        args[1] for _, args in formula.steps if len(args) == 3 and args[1] in wanted
+    ]
+    before = [f'held{n} = 0' for n in squares]
+    after = [f'release(g{n}, block, held{n}, lanes)' for n in squares]
+    return _sweep(formula, own, results, start, fold, end, before, after)
 
 
 def _stored(n: int, columns: str, row: str, value: str) -> str:
@@ -115,8 +122,10 @@ def _gradients(formula: Formula, wanted: tuple[int, ...]) -> Iterator[str]:
 
 def _linear_gradients(n: int, args: tuple[int, ...], needed: set[int]) -> Iterator[str]:
     x, weight, *transpose = args
-    if weight in needed:
-        row = f'block * len(x{weight}) + k'
+    if weight in needed and transpose:
+        yield f'held{weight} = hold(g{weight}, block, held{weight}, v{x}, d{n}, lanes)'
+    elif weight in needed:
+        row = f'block * (len(x{weight}) + {2 * HELD}) + k'
         before = f'load(g{weight}, {row}, c, lanes)'
         yield f'for k in range(len(x{weight})):'
         value = f'fma((splat(row{n}[k], zero), d{n}, {before}))'
@@ -163,9 +172,14 @@ def _sweep(
     start: list[str],
     fold: list[str],
     end: list[str],
+    before: Sequence[str] = (),
+    after: Sequence[str] = (),
 ) -> str:
-    """`start` and `end` run for each row and tile, and `fold` for each entry."""
-    per_row, per_entry, ahead = [], [], []
+    """`fold` runs for each entry, `start` and `end` around each tile of a row, and
+    `before` and `after` around a block."""
+    per_row: list[str] = []
+    per_entry: list[str] = []
+    ahead = []
     for n, (rows, columns) in enumerate(formula.operands):
         row = {own: 'i', EDGE: 'e', FIXED: '0'}.get(rows, 'j')
         lines = per_entry if row in 'ej' else per_row
@@ -186,6 +200,7 @@ def _sweep(
         '    low, high = bounds(block, A)',
         '    rowptr, col, edge = pointer(A.rowptr), pointer(A.col), pointer(A.value)',
         '    width, zero = out.shape[1], zeros(out, lanes)',
+        *(' ' * 4 + line for line in before),
         '    for i in range(low, high):',
         '        start, stop = rowptr[i], rowptr[i + 1]',
         '        for c in range(0, width, length(lanes)):',
@@ -194,6 +209,7 @@ def _sweep(
         '                j, e = col[n], edge[n]',
         *(' ' * 16 + line for line in (*per_entry, *_values(formula), *fold)),
         *(' ' * 12 + line for line in end),
+        *(' ' * 4 + line for line in after),
         f'def run(threads, {args}):',
         f'    parallel_for(sweep, A.blocks, threads, ({args}))',
     ]
@@ -206,16 +222,18 @@ def compiled(source: str) -> Callable[..., None]:
     space = dict(_vocabulary())
     exec(compile(source, __file__, 'exec'), space)
     digest = hashlib.sha256(source.encode()).hexdigest()[:16]
-    for name in 'sweep', 'run':
-        space[name].__name__ = space[name].__qualname__ = f'{name}_{digest}'
-    space['sweep'] = helper(space['sweep'])
-    return kernel(space['run'])
+    sweep, run = (cast(FunctionType, space[name]) for name in ('sweep', 'run'))
+    for function in sweep, run:
+        function.__name__ = function.__qualname__ = f'{function.__name__}_{digest}'
+    space['sweep'] = helper(sweep)
+    return kernel(run)
 
 
 @functools.cache
 def _vocabulary() -> dict[str, object]:
     words: dict[str, object] = {'__name__': __name__, 'inf': math.inf}
     words |= {'bounds': bounds, 'parallel_for': parallel_for, 'total_of': simd.total}
+    words |= {'hold': hold, 'release': release}
     words |= {'first': lanes.first, 'splat': lanes.splat, 'spilled': lanes.spilled}
     for name in 'length', 'load', 'pointer', 'prefetch', 'store', 'zeros':
         words[name] = getattr(simd, name)
