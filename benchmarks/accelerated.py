@@ -86,8 +86,12 @@ def compare(
     sparse_call: tuple[object, ...] | None,
     device: str,
     compiled: bool = True,
+    dropout: bool = True,
 ) -> Iterator[Row]:
-    ours, plain = accelerate(copy.deepcopy(model)), copy.deepcopy(model)
+    ours, plain = (
+        accelerate(copy.deepcopy(model), dropout=dropout),
+        copy.deepcopy(model),
+    )
     with torch.no_grad():
         got, want = (m.eval()(*calls[0]) for m in (ours, plain))
     torch.testing.assert_close(got, want, **CLOSE)
@@ -116,7 +120,7 @@ def timed(works: dict[str, Work], device: str) -> Iterator[Row]:
 
 
 def classify(
-    make: Callable[[int, int], Module], data: Data, device: str, compiled: bool = True
+    make: Callable[[int, int], Module], data: Data, device: str, **options: bool
 ) -> Iterator[Row]:
     data = data.to(device)
     model = make(data.num_features, int(data.y.max()) + 1).to(device)
@@ -130,11 +134,13 @@ def classify(
         return F.cross_entropy(out[train], data.y[train])
 
     calls = [(data.x, data.edge_index)]
-    return compare(model, loss, calls, sparse_call, device, compiled)
+    return compare(model, loss, calls, sparse_call, device, **options)
 
 
-def epoch(make: Callable[[int, int], Module], name: str, device: str) -> Iterator[Row]:
-    return classify(make, dataset(name), device)
+def epoch(
+    make: Callable[[int, int], Module], name: str, device: str, **options: bool
+) -> Iterator[Row]:
+    return classify(make, dataset(name), device, **options)
 
 
 def attention(
@@ -259,6 +265,9 @@ WORK = {
         for model, make in pyg_models.MODELS.items()
         for name in DATA
     },
+    "GCNConv with torch's masks, Cora": partial(
+        epoch, pyg_models.MODELS['GCNConv'], 'Cora', dropout=False
+    ),
     **{f'GAT, {name}': partial(epoch, pyg_models.gat, name) for name in DATA},
     **{
         f'{conv.__name__} layer, {name}, {heads} heads of {channels}': partial(

@@ -123,9 +123,8 @@ def aggregate(
         return None
     if index is None or (out := _reduced(x, index, dim_size, dim, how)) is None:
         return None
-    may_wait = narrowing.may_follow(scope, x.size(-1)) and out.mode.may_reorder()
-    if may_wait and out.plan().notes == (PRODUCT,):
-        out.shorten()
+    may_narrow = narrowing.may_follow(scope, x.size(-1)) and out.mode.may_reorder()
+    if may_narrow and out.may_wait():
         scope.gains[PRODUCT] = None
         return stand_in_for(out)
     return out.result()

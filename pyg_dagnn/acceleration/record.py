@@ -15,7 +15,7 @@ from torch import Tensor
 from pyg_dagnn import internals, modes
 from pyg_dagnn.acceleration import run
 from pyg_dagnn.acceleration.expression import NODES, ROWS, Expr
-from pyg_dagnn.acceleration.lower import Plan, plan_for
+from pyg_dagnn.acceleration.lower import PRODUCT, plan_for
 from pyg_dagnn.acceleration.places import Node, place_for, shortcut
 from pyg_dagnn.acceleration.run import Features
 from pyg_dagnn.acceleration.scope import Scope
@@ -76,16 +76,17 @@ class Record:
             return out
         return shortcut(reading.skipped, out, self.place)
 
-    def plan(self) -> Plan:
-        return plan_for(_Reading(self).expression, False)
-
-    def shorten(self) -> None:
-        """Give its place a shortcut now, for when it turns out to be used and needed."""
+    def may_wait(self) -> bool:
+        """Whether it is a bare weighted sum. If so, its place gets a shortcut now, in
+        case it turns out to be both used and needed whole."""
+        reading = _Reading(self)
+        plan = plan_for(reading.expression, False)
+        if plan.notes != (PRODUCT,):
+            return False
         if self.place is not None:
-            reading = _Reading(self)
-            plan = plan_for(reading.expression, False)
             _, fast = _place(partial(run.steps, plan.steps), reading.inputs, self)
             self.place = shortcut(reading.skipped, fast, self.place)
+        return True
 
 
 def note(
@@ -104,14 +105,17 @@ def note(
 def copy_of(x: Tensor, on: str | None = None, axis: int = 0) -> Record:
     """A real tensor, which has rows `on` the edges or nodes, or is fixed."""
     if x.numel() >= LARGE and x.is_cpu:
-        value = empty(*x.shape, dtype=x.dtype).copy_(x)
-    else:
-        value = x.clone()
+        return borrowed(empty(*x.shape, dtype=x.dtype).copy_(x), on, axis)
+    return borrowed(x.clone(), on, axis)
+
+
+def borrowed(x: Tensor, on: str | None = None, axis: int = 0) -> Record:
+    """The same, for a tensor that nobody can change before its last use."""
     if on is None:
-        out = Record(value.detach())
+        out = Record(x.detach())
     else:
-        out = Record(value.detach().narrow(axis, 0, ROWS), on, x.size(axis))
-    out.value = value
+        out = Record(x.detach().narrow(axis, 0, ROWS), on, x.size(axis))
+    out.value = x
     return out
 
 

@@ -106,7 +106,7 @@ def narrow_first(e: Expr) -> Expr | None:
         and (found := weighted(x.first))
     ):
         rows, factors = found
-        m = gather(narrow(_used(rows.first, rows.args[1])), rows.args[1])
+        m = gather(narrow(_finite(rows.first, rows.args[1])), rows.args[1])
         for op, factor in factors:
             m = make(op, m, factor)
         out = reduce(m, x.args[1], x.args[3])
@@ -114,10 +114,6 @@ def narrow_first(e: Expr) -> Expr | None:
         out = make(str(x.op), *map(narrow, x.operands))
     elif parts := scaled(x):
         out = make(str(x.op), narrow(parts[0]), parts[1])
-    elif (
-        x.op == 'used' and x.first.op != 'input'
-    ):  # sums and features have no stray NaN
-        return narrow(x.first, bias)
     else:
         return e._replace(op='linear')
     return out if bias is None else make('add', out, bias)
@@ -171,6 +167,11 @@ def _used(x: Expr, ends: object) -> Expr:
     if inner.op == 'used':
         return x
     return Expr('used', (x, ends, x.shape.index(ROWS)), x.shape, x.dtype, NODES)
+
+
+def _finite(x: Expr, ends: object) -> Expr:
+    """`_used` for a linear layer, which any finite row leaves alone."""
+    return _used(x, ends)._replace(op='finite') if x.op == 'input' else x
 
 
 def _share_an_end(parts: list[Expr]) -> bool:

@@ -173,6 +173,11 @@ def _used(x: Tensor, ends: Ends, axis: int) -> Tensor:
     return x.index_copy(axis, ends.unused, other)
 
 
+def _finite(x: Tensor, ends: Ends, axis: int) -> Tensor:
+    is_finite = x.detach().index_select(axis, ends.unused).sum().isfinite()
+    return x if is_finite else _used(x, ends, axis)
+
+
 def _counts(ends: Ends, how: str, dtype: torch.dtype) -> Tensor:
     """How often a constant goes into each node's sum or mean."""
     return (ends.degree if how == 'sum' else ends.degree > 0).to(dtype)[:, None]
@@ -182,6 +187,7 @@ FUNCTIONS: dict[str, Function] = {
     **{name: operation.function for name, operation in OPERATIONS.items()},
     'counts': _counts,
     'dense': _dense,
+    'finite': _finite,
     'gather': lambda x, ends, axis: x.index_select(axis, ends.index),
     'narrow': torch.nn.functional.linear,
     'reduce': lambda m, ends, axis, how: scatter(m, ends.index, axis, ends.size, how),

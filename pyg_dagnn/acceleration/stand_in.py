@@ -15,7 +15,7 @@ from torch.autograd.function import FunctionCtx
 from pyg_dagnn import internals, modes
 from pyg_dagnn.acceleration import narrowing
 from pyg_dagnn.acceleration.expression import EDGES, NODES, ROWS
-from pyg_dagnn.acceleration.record import Record, copy_of, note, of_nodes
+from pyg_dagnn.acceleration.record import Record, borrowed, copy_of, note, of_nodes
 from pyg_dagnn.acceleration.scope import Scope, current_scope
 from pyg_dagnn.acceleration.vocabulary import (
     IN_PLACE,
@@ -297,16 +297,18 @@ def apply(
     if is_learned and op != 'linear' and not scope.is_layer:
         return None  # it would outlive the nodes of the layers that use it
 
-    for n, rows in has_rows.items():
-        x = cast(Tensor, args[n])
-        if rows and lead.on == NODES:
-            operands[n] = of_nodes(scope, mode, x, axis)
-        else:
-            operands[n] = copy_of(x, lead.on if rows else None, axis)
     if lead.on == NODES and op == 'linear':
         if not narrowing.pays(lead, cast(Tensor, args[1]), scope):
             return None
         op = 'narrow'
+    for n, rows in has_rows.items():
+        x = cast(Tensor, args[n])
+        if op == 'narrow':  # which runs at once
+            operands[n] = borrowed(x)
+        elif rows and lead.on == NODES:
+            operands[n] = of_nodes(scope, mode, x, axis)
+        else:
+            operands[n] = copy_of(x, lead.on if rows else None, axis)
     out = note(scope, mode, op, operands, Record(sample, lead.on, lead.rows))
     if operation.is_view:
         return _view_of(cast(StandIn, args[0]), out)

@@ -32,6 +32,7 @@ from pyg_dagnn.ops.product import SUMS
 HOOKS, PRODUCT, FUSED, PYG = 'hooks', 'message_and_aggregate', 'fused', 'pyg'
 MIN_WORK = 700_000  # edges times channels; PyG does less before we have a plan
 EDGE_WORK = 32  # to PyG, finding an edge's rows costs as much as this many channels
+NARROW = 16  # torch scatters fewer channels on a slower path
 MIN_NEW_WORK = 2_000_000  # edges times channels, if each call has a new graph to sort
 # With fewer edges for each node than this, work on nodes is no saving.
 MIN_DEGREE = {'sources': 2, 'targets': 1}
@@ -197,7 +198,8 @@ def why_watched(layer: MessagePassing) -> str | None:
 
 def why_not_worth(x: Tensor, edges: int, channels: int) -> str | None:
     """Why PyG's own gather and scatter are the faster ones where x is, if they are."""
-    if edges * (channels + EDGE_WORK) <= MIN_WORK or edges == 0:
+    work = edges * ((channels if channels >= NARROW else 2 * NARROW) + EDGE_WORK)
+    if work <= MIN_WORK:
         return TOO_SMALL
     if x.is_cpu:
         return None

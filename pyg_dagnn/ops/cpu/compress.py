@@ -19,7 +19,8 @@ _RAGGED = (0,) * (WORD // 4)
 
 
 def sampled_density(x: Tensor) -> float:
-    sample = view(x[:: max(x.size(0) // SAMPLED_ROWS, 1)])
+    step = max(x.size(0) // SAMPLED_ROWS, 1)
+    sample = view(x)[::step] if x.is_contiguous() else view(x[::step])
     return np.count_nonzero(sample != 0) / sample.size
 
 
