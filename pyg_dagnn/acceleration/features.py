@@ -10,6 +10,7 @@ from contextvars import ContextVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 
 from pyg_dagnn import internals, modes, ops
@@ -64,6 +65,18 @@ class Watch(TorchFunctionMode):
 
 
 WATCH: ContextVar[Watch | None] = ContextVar('watch', default=None)
+
+
+def watched(module: Module, x: Tensor) -> Tensor:
+    """`module(x)` in a copy of a layer, whose other calls of torch need no watching."""
+    watch = WATCH.get()
+    if watch is None or watch.is_on or type(x) is not Tensor or not looks_sparse(x):
+        return module(x)
+    watch.turn(True)
+    try:
+        return module(x)
+    finally:
+        watch.turn(False)
 
 
 def is_wanted(arguments: Iterable[object]) -> bool:

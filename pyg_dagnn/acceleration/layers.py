@@ -71,22 +71,10 @@ def call(
     kwargs: Mapping[str, object],
 ) -> tuple[object, Route | None]:
     """A method of the layer's class, and the route that it took, if it had messages."""
-    scope, watch = Scope(layer, memory, is_layer=True), features.WATCH.get()
-    assert watch is not None
-    copy = copies.COPIES.get(method)
-    needs_watch = copy is None or not copy.finds_features
-    if needs_watch and features.is_wanted((*args, *kwargs.values())):
-        watch.turn(True)
-    state = layer.__dict__
-    is_ours = _GATHER not in state  # and not another thread's, or the user's
-    if is_ours:
-        state[_GATHER] = partial(gather, layer)
-    try:
-        function = method if copy is None else partial(copies.run, copy, scope, method)
-        out = scope.call(function, (layer, *args), kwargs)
-    finally:
-        if is_ours:
-            state.pop(_GATHER, None)  # another thread may have been first
+    scope, function = Scope(layer, memory, is_layer=True), partial(_recorded, method)
+    if (copy := copies.COPIES.get(method)) is not None:
+        function = partial(copies.run, copy, scope, function)
+    out = scope.call(function, (layer, *args), kwargs)
     memory.held, memory.sizes = scope.held, scope.sizes
     if not scope.gains.keys() <= {SPARSE}:
         return out, Route(FUSED, '; '.join([*scope.gains, *scope.obstacles]))
@@ -94,6 +82,25 @@ def call(
         return out, None  # it has noted its own
     reasons = [*scope.obstacles] or ['it gathered no rows of channels']
     return out, Route(PYG, '; '.join(reasons))
+
+
+def _recorded(
+    method: Callable[..., object],
+    layer: MessagePassing,
+    /,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    watch, state = features.WATCH.get(), layer.__dict__
+    if watch is not None and features.is_wanted((*args, *kwargs.values())):
+        watch.turn(True)
+    if _GATHER in state:  # the user's, or another thread's
+        return method(layer, *args, **kwargs)
+    state[_GATHER] = partial(gather, layer)
+    try:
+        return method(layer, *args, **kwargs)
+    finally:
+        state.pop(_GATHER, None)
 
 
 def gather(layer: MessagePassing, src: Tensor, index: Tensor) -> Tensor:

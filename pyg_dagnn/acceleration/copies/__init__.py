@@ -42,12 +42,11 @@ class Copy(NamedTuple):
     cls: type[MessagePassing]
     forward: Callable[..., Tensor]  # of the scope, the layer, and its arguments
     note: str  # for `routes`
-    finds_features: bool = False  # by itself, and so needs no `Watch`
 
 
 def _namesake(name: str) -> Copy:
     forward = namesakes.forward_of(getattr(nn, name))
-    return Copy(getattr(pyg, name), forward, f'it runs as our {name}', True)
+    return Copy(getattr(pyg, name), forward, f'it runs as our {name}')
 
 
 _ATTENTION = 'attention is one operator'
@@ -73,12 +72,12 @@ _SETTINGS = {
 def run(
     copy: Copy,
     scope: Scope,
-    forward: Callable[..., object],
+    otherwise: Callable[..., object],
     layer: MessagePassing,
+    /,
     *args: object,
     **kwargs: object,
 ) -> object:
-    """The copy, or else PyG's `forward`."""
     try:
         _check(copy, layer)
         out = copy.forward(scope, layer, *args, **kwargs)
@@ -87,7 +86,7 @@ def run(
     else:
         scope.gains = {copy.note: None} | scope.gains
         return out
-    return forward(layer, *args, **kwargs)
+    return otherwise(layer, *args, **kwargs)
 
 
 def _check(copy: Copy, layer: MessagePassing) -> None:

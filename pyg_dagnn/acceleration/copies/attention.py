@@ -8,10 +8,12 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.nn import GATConv, GATv2Conv, MessagePassing, TransformerConv
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from pyg_dagnn.acceleration.copies.checks import Refused, check_features, check_graph
+from pyg_dagnn.acceleration.features import watched
 from pyg_dagnn.acceleration.scope import Scope
 from pyg_dagnn.dispatch.modules import is_plain, is_plain_linear
 from pyg_dagnn.dispatch.routing import reduction
@@ -52,16 +54,14 @@ def gat(
         pattern, edges = _edge_scores(scope, layer, edge_index, edge_attr, shape, loops)
 
     residual = _residual(layer, x_dst)
-    h_src = _heads(layer, (layer.lin_src if layer.lin is None else layer.lin)(x_src))
+    h_src = _heads(layer, layer.lin_src if layer.lin is None else layer.lin, x_src)
     if x_dst is None:
         (a,) = _per_head(h_src, layer.att_src)
         b = a.new_zeros(shape[0], layer.heads)
     elif isinstance(x, Tensor) and layer.lin is not None:
         a, b = _per_head(h_src, layer.att_src, layer.att_dst)
     else:
-        h_dst = _heads(
-            layer, (layer.lin_dst if layer.lin is None else layer.lin)(x_dst)
-        )
+        h_dst = _heads(layer, layer.lin_dst if layer.lin is None else layer.lin, x_dst)
         (a,) = _per_head(h_src, layer.att_src)
         (b,) = _per_head(h_dst, layer.att_dst)
     scores = ops.sum_scores(pattern, b, a, layer.negative_slope, edges)
@@ -85,9 +85,9 @@ def gat_v2(
     pattern = _pattern(scope, edge_index, shape, loops)
 
     residual = _residual(layer, x_dst)
-    left = right = _heads(layer, layer.lin_l(x_src))
+    left = right = _heads(layer, layer.lin_l, x_src)
     if not (layer.share_weights and isinstance(x, Tensor)):
-        right = _heads(layer, layer.lin_r(x_dst))
+        right = _heads(layer, layer.lin_r, x_dst)
     scores = ops.additive_scores(
         pattern, right, left, layer.att[0], layer.negative_slope
     )
@@ -108,9 +108,9 @@ def transformer(
     _check(layer, edge_index, return_attention_weights, x_src, x_dst)
     pattern = _pattern(scope, edge_index, (len(x_dst), len(x_src)), None)
 
-    query = _heads(layer, layer.lin_query(x_dst))
-    key = _heads(layer, layer.lin_key(x_src))
-    value = _heads(layer, layer.lin_value(x_src))
+    query = _heads(layer, layer.lin_query, x_dst)
+    key = _heads(layer, layer.lin_key, x_src)
+    value = _heads(layer, layer.lin_value, x_src)
     scores = ops.dot_scores(pattern, query, key) / math.sqrt(layer.out_channels)
     widened = key.is_cuda and torch.is_autocast_enabled('cuda')  # as its `sum` is there
     out = _attend(
@@ -118,7 +118,7 @@ def transformer(
     )
     if not layer.root_weight:
         return out
-    skip = layer.lin_skip(x_dst)
+    skip = watched(layer.lin_skip, x_dst)
     if layer.lin_beta is None:
         return out + skip
     beta = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
@@ -197,8 +197,8 @@ def _edge_scores(
     return pattern, F.linear(edge_attr.reshape(len(edge_attr), -1), folded)
 
 
-def _heads(layer: MessagePassing, x: Tensor) -> Tensor:
-    return x.view(-1, layer.heads, layer.out_channels)
+def _heads(layer: MessagePassing, lin: Module, x: Tensor) -> Tensor:
+    return watched(lin, x).view(-1, layer.heads, layer.out_channels)
 
 
 def _per_head(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
@@ -229,7 +229,7 @@ def _attend(
 
 
 def _residual(layer: GATConv | GATv2Conv, x: Tensor | None) -> Tensor | None:
-    return None if layer.res is None or x is None else layer.res(x)
+    return None if layer.res is None or x is None else watched(layer.res, x)
 
 
 def _finished(
