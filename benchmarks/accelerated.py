@@ -65,7 +65,7 @@ def training(model: Module, loss: Loss, *calls: tuple[object, ...]) -> Work:
 
 
 def earned(model: Module) -> Module:
-    """An accelerated copy that compiles at its first call, and not after some dozens."""
+    """An accelerated copy that compiles at its first call, not after some dozens."""
     model = accelerate(copy.deepcopy(model))
     for module in model.modules():
         call_of(module).memory.work = EARNING

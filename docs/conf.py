@@ -2,7 +2,7 @@
 
 project = 'pyg_dagnn'
 root_doc = 'docs/index'
-include_patterns = ['README.md', 'CONTRIBUTING.md', 'docs/**']
+include_patterns = ['README.md', 'CHANGELOG.md', 'CONTRIBUTING.md', 'docs/**']
 extensions = ['myst_parser', 'sphinx.ext.autodoc', 'sphinx.ext.napoleon']
 myst_heading_anchors = 3
 napoleon_custom_sections = ['Shapes']

@@ -92,7 +92,7 @@ without_numbers = Tensor._make_wrapper_subclass
 
 
 def direct(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
-    """Its `apply`, less the Python that serves `torch.func`, which we never run under."""
+    """Its `apply`, less the Python that serves `torch.func`, which we stay out of."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 

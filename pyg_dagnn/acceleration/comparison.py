@@ -34,7 +34,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """A difference is the largest in any tensor, over the largest number of its kind."""
+    """A difference is the largest anywhere, over the largest number of its kind."""
 
     output_difference: float
     gradient_difference: float | None  # None if nothing has a gradient
@@ -214,7 +214,7 @@ class _Step:
         return max(accumulate(event.nbytes() for event in events), default=0)
 
     def shares(self) -> dict[str, float]:
-        """A moment belongs to the layer that is running, or that made the running node."""
+        """A moment belongs to the running layer, or to the maker of the running node."""
         layers = {
             name: module
             for name, module in self.model.named_modules()

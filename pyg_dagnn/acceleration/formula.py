@@ -20,7 +20,7 @@ from pyg_dagnn.ops.cpu.generate import (
 
 
 class Writer:
-    """What is narrow, or has no row for each edge, becomes an operand: torch makes it."""
+    """What is narrow, or has no row for each edge, is an operand: torch makes it."""
 
     def __init__(self, m: Expr, targets: Expr) -> None:
         self.m = m

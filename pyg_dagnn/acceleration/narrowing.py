@@ -19,8 +19,8 @@ FIRST = 'a linear layer goes first'
 def may_follow(scope: Scope, width: int) -> bool:
     """Whether the layer has a weight that could narrow rows of this width.
 
-    One with a single output is a gate, beside which the whole sum is needed too. A wrong
-    guess costs only time, so the weights are looked at once.
+    One with a single output is a gate, beside which the whole sum is needed too. A
+    wrong guess costs only time, so the weights are looked at once.
     """
     layer, memory = scope.module, scope.memory
     if memory.narrowed is None:

@@ -80,7 +80,7 @@ class Scope:
         return out
 
     def blame(self, operation: str) -> None:
-        """Note the first operation that needs the messages, and the line that has it."""
+        """Note the first operation that needs the messages, and its line."""
         if not self.edges or self.is_stopped:
             return
         frame, self.is_stopped = sys._getframe(), True

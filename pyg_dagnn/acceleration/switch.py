@@ -204,7 +204,7 @@ class Call:
         return getattr(_plain_copy(self._module()), internals.REPLICATE)()
 
     def prepare_scriptable(self) -> Module:
-        """TorchScript reads the source of plain methods. The next call puts ours back."""
+        """TorchScript reads plain methods. The next call puts ours back."""
         module, self.is_whole = self._module(), False
         _remove_methods(module.__dict__)
         prepare = getattr(module, '__prepare_scriptable__', None)

@@ -178,7 +178,7 @@ def _everywhere(name: str) -> list[Function]:
 def _each(
     names: Sequence[str], spelling: Callable[..., Words | None]
 ) -> dict[Function, Callable[..., Words | None]]:
-    """The spelling, for the function and the method of each name, which it gets first."""
+    """The spelling, given its name, for the function and the method of each name."""
     return {f: partial(spelling, name) for name in names for f in _everywhere(name)}
 
 

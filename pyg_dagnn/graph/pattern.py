@@ -11,7 +11,7 @@ from pyg_dagnn.graph.recall import recall
 
 
 class Ends:
-    """One end of each edge: checked numbers of `size` nodes, which nobody can change."""
+    """One end of each edge: checked numbers of `size` nodes, which cannot change."""
 
     def __init__(self, index: Tensor, size: int) -> None:
         check_range(index, size)

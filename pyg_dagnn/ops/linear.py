@@ -97,7 +97,7 @@ class _Linear(torch.autograd.Function):
         )
         ctx.unfused, ctx.state = partial(_unfused, x, p, seed), (X, threads, scale)
         ctx.save_for_backward(x.origin)  # torch then notices its edits
-        # The gradients do not depend on these, so a step of the optimiser may come first.
+        # The gradients do not depend on these, so the optimiser may step first.
         ctx.like = weight.detach(), bias.detach()
         return tensor(resized(out, units, threads, lanes))
 

@@ -1,6 +1,6 @@
 """Any message that treats each edge by itself, without a tensor of all the messages.
 
-    out_i = reduce over the edges j -> i of function(operands at j, at i and at the edge)
+    out_i = reduce over edges j -> i of function(operands at j, at i and at the edge)
 
 `on_kernels` needs an elementwise function. `in_blocks` runs torch on some thousand
 edges at a time, and again in the backward pass.

@@ -150,7 +150,7 @@ def _values(formula: Formula) -> Iterator[str]:
 
 
 def _times(out: str, name: str, row: str, matrix: int) -> Iterator[str]:
-    """A row times a matrix. Even and odd terms are summed apart, so that neither waits."""
+    """A row times a matrix. Even and odd terms are summed apart, so neither waits."""
 
     def term(k: str, total: str) -> str:
         return (

@@ -77,7 +77,7 @@ def _everywhere(blocks: int, K: int) -> Array:
 
 
 def product(matrix: CSR, x: Tensor) -> Tensor:
-    """On a small graph each line of Python shows, so what repeats is worked out once."""
+    """On a small graph each line of Python shows, so what repeats is done once."""
     A, numbers = matrix.derive(schedule), view(x)
     rows, channels, dtype = matrix.shape[0], numbers.shape[1], numbers.dtype
     out, hubs = (
