@@ -214,7 +214,7 @@ class _Step:
         return max(accumulate(event.nbytes() for event in events), default=0)
 
     def shares(self) -> dict[str, float]:
-        """A moment belongs to the running layer, or to the maker of the running node."""
+        """A moment goes to the running layer, or to the maker of the running node."""
         layers = {
             name: module
             for name, module in self.model.named_modules()
