@@ -40,10 +40,29 @@ def as_matrix(table: Table, first: int) -> Graph | None:
             f'{brief(table.names[skip:], 3)}. Give both the same names.'
         )
     A = np.stack([_numbers(table, n, column) for n, column in enumerate(columns)], 1)
+    if size > 3 and all(_ends_in_totals(each) for each in (A, A.T)):
+        table.fail('the last row and column of this matrix are totals. Delete them.')
     graph = from_matrix(table.name, A, ids or first)
     graph.edges.notes += [*table.notes, f'took the edges as a {size} by {size} matrix']
     graph.edges.warnings += table.warnings
     return graph
+
+
+def refuse_near_matrix(table: Table) -> None:
+    """One with totals, or another stray row or column, is no list of edges either."""
+    if not 3 <= len(table.frame) <= 2 * table.width or headers.named_ends(table):
+        return
+    names = {*table.names}
+    least = 5 if any(map(is_number, names)) else 3  # pandas numbers nameless columns
+    for column in 0, table.width - 1:
+        rows = {*table.text(column).to_pylist()}
+        if table.header and len(rows & names) >= max(least, table.width / 2):
+            table.fail(
+                'rows and columns share their names, as in a matrix. That needs its '
+                'names in the first column, and one row and one column for each node, '
+                f'with no totals. For edges, pass {option("source")} and '
+                f'{option("target")}.'
+            )
 
 
 def _columns_of(rows: list[str], columns: list[str]) -> list[int] | None:
@@ -59,6 +78,10 @@ def _are_in_order(table: Table, ids: list[str], skip: int) -> bool:
         if any(side == [*map(str, range(n, n + size))] for n in (0, 1)):
             return True
     return all(role(name).endswith(role(id)) for id, name in zip(ids, names))
+
+
+def _ends_in_totals(A: np.ndarray) -> bool:
+    return bool(A[-1, -1]) and np.allclose(A[-1], A[:-1].sum(0), atol=0)
 
 
 def _is_no_edge_list(table: Table, columns: list[int], is_numbered: bool) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from pyg_dagnn.data.adjacency import as_matrix
+from pyg_dagnn.data.adjacency import as_matrix, refuse_near_matrix
 from pyg_dagnn.data.cells import Texts, is_number
 from pyg_dagnn.data.ends import find_ends, is_edge_id
 from pyg_dagnn.data.messages import option
@@ -47,8 +47,11 @@ def from_rows(
 def from_table(table: Table, reading: Reading, first: int) -> Graph:
     """An edge list or a dense matrix."""
     reading.apply_to(table)
-    is_open = reading.source is None and reading.weight is None
-    return (is_open and as_matrix(table, first)) or Graph(table)
+    if reading.source is None and reading.weight is None:
+        if matrix := as_matrix(table, first):
+            return matrix
+        refuse_near_matrix(table)
+    return Graph(table)
 
 
 def obey_format(graph: Graph, ends: list[int], reading: Reading) -> Graph:

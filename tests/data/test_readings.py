@@ -35,6 +35,27 @@ def test_a_matrix_is_matched_by_name(tmp_path, suffix, columns, diagonal):
     assert (edges_of(data), data.directed) == (LINKS, False)
 
 
+@pytest.mark.parametrize(
+    'spoil',
+    [
+        lambda A: pd.concat([A, A.sum().to_frame('Total').T]),
+        lambda A: A.assign(Total=A.sum(axis=1)),
+        lambda A: pd.concat([pd.DataFrame('-', [''], A.columns), A]),
+        lambda A: A.drop(index='c'),
+    ],
+)
+def test_a_matrix_with_a_stray_row_or_column_is_no_edge_list(tmp_path, spoil):
+    with pytest.raises(ValueError, match='one row and one column for each node'):
+        read_graph(saved(spoil(nx.to_pandas_adjacency(CHAIN)), 'csv', tmp_path))
+
+
+def test_the_margins_of_a_crosstab_are_no_hub():
+    ends = nx.to_pandas_edgelist(CHAIN.to_directed())
+    assert edges_of(read_graph(pd.crosstab(ends.source, ends.target))) == LINKS
+    with pytest.raises(ValueError, match='are totals'):
+        read_graph(pd.crosstab(ends.source, ends.target, margins=True))
+
+
 @pytest.mark.parametrize('mark', ['NA', '-', ''])
 def test_a_mark_on_the_diagonal(read, mark):
     text = f',a,b,c / a,{mark},1,0 / b,1,{mark},1 / c,0,1,{mark}'
