@@ -1,6 +1,7 @@
 """Each rule and each formula by itself, and random messages, against PyG in float64."""
 
 import copy
+import inspect
 import random
 
 import pytest
@@ -14,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from pyg_dagnn import accelerate, routes
 from pyg_dagnn.acceleration import lower, record, rewrite
 from pyg_dagnn.acceleration.vocabulary import OPERATIONS
+from pyg_dagnn.ops.cpu import generate
 from pyg_dagnn.ops.cpu.formulas import FORMULAS
 from tests.acceleration.helpers import C, E, N, bag_of_words, compare, edges, leaf
 from tests.oracle import assert_same
@@ -282,3 +284,12 @@ def test_a_linear_layer_on_a_row_that_fits_the_registers(width, in_kernel, kerne
     layer = Layer(lambda m, i, j, e: m.one((i * j).tanh()) * j, width=width, aggr='max')
     reason = compare(layer, leaf(N, width), edges())[''].reason
     assert reason == (lower.KERNEL if in_kernel else lower.BLOCKS)
+
+
+@pytest.mark.parametrize('steps', [1, 30, 200])
+def test_numba_can_look_up_a_kernel_of_any_length(steps):
+    """It does so for its cache, and a line inside a string would not parse."""
+    negations = tuple(('neg', (n,)) for n in range(steps))
+    formula = generate.Formula(((generate.SOURCE, generate.WIDE),), negations, 'sum')
+    kernel = generate.compiled(generate.forward_source(formula))
+    assert inspect.getsourcelines(kernel.py_func)[1] == 1

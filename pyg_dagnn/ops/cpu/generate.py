@@ -225,6 +225,8 @@ def compiled(source: str) -> Callable[..., None]:
     sweep, run = (cast(FunctionType, space[name]) for name in ('sweep', 'run'))
     for function in sweep, run:
         function.__name__ = function.__qualname__ = f'{function.__name__}_{digest}'
+        # Numba's cache needs a real file, which it then parses from this line on.
+        function.__code__ = function.__code__.replace(co_firstlineno=1)
     space['sweep'] = helper(sweep)
     return kernel(run)
 
