@@ -29,6 +29,7 @@ from pyg_dagnn.graph import Ends
 from pyg_dagnn.ops.nonzeros import looks_sparse
 
 MIN_SIZE = 6000  # numbers in an index, or a sixteenth of those in features
+GLIMPSE = 16  # entries of an index
 TINY = Route(PYG, routing.TOO_SMALL)
 CHANGING = 'the graph is too small to sort anew at each call'
 _GATHER = '_index_select'
@@ -75,7 +76,7 @@ def call(
     if (copy := copies.COPIES.get(method)) is not None:
         function = partial(copies.run, copy, scope, function)
     out = scope.call(function, (layer, *args), kwargs)
-    memory.held, memory.sizes = scope.held, scope.sizes
+    memory.held, memory.glimpses = scope.held, scope.glimpses
     if not scope.gains.keys() <= {SPARSE}:
         return out, Route(FUSED, '; '.join([*scope.gains, *scope.obstacles]))
     if isinstance(layer, HopLayer):
@@ -221,17 +222,10 @@ def _gathered(
     if reason:
         scope.obstacles[reason] = None
         return None
-    # A small graph repays sorting only if it comes again. The first one is taken to. A
-    # checkpoint needs its two runs to be alike, so there none is.
-    memory, is_small = scope.memory, edges * channels < routing.MIN_NEW_WORK
-    scope.sizes.add(edges)
-    if is_small and (mode.checkpoint or (memory.sizes and edges not in memory.sizes)):
+    if edges * channels < routing.MIN_NEW_WORK and not _comes_again(scope, mode, index):
         scope.obstacles[CHANGING] = None
         return None
     if (sources := _ends(scope, index, rows, src)) is None:
-        return None
-    if is_small and memory.held and sources not in memory.held:
-        scope.obstacles[CHANGING] = None
         return None
     # Only sums of constants are chained: a learned one is mostly needed whole as well.
     if (
@@ -248,6 +242,18 @@ def _gathered(
     return stand_in_for(
         note(scope, mode, 'gather', (x, sources, axis), Record(x.sample, EDGES, edges))
     )
+
+
+def _comes_again(scope: Scope, mode: modes.Mode, index: Tensor) -> bool:
+    """Only then does a small graph repay sorting. The first one is taken to.
+
+    A glimpse will do, as a wrong guess costs only time. A checkpoint needs its two runs
+    to be alike, so there none does.
+    """
+    edges, before = index.numel(), scope.memory.glimpses
+    glimpse = (edges, *index.flatten()[:: edges // GLIMPSE + 1].tolist())
+    scope.glimpses.add(glimpse)
+    return not mode.checkpoint and (not before or glimpse in before)
 
 
 def _ends(scope: Scope, index: Tensor, size: int, x: Tensor) -> Ends | None:

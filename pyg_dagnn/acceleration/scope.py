@@ -27,7 +27,7 @@ class Memory:
         self.work = 0  # what kernels would have sped up, which earns their compilation
         self.narrowed: set[int] | None = None  # the widths that its weights narrow
         self.held: list[object] = []  # the last call's graphs, for `recall` to find
-        self.sizes: set[int] = set()  # and how many edges they had
+        self.glimpses: set[tuple[int, ...]] = set()  # of its small ones
 
 
 class Tape:
@@ -54,7 +54,7 @@ class Scope:
         self.tape: Tape = outer.tape if outer and outer.is_layer else Tape()
         self.waiting: list[weakref.ref[Tensor]] = []
         self.held: list[object] = []
-        self.sizes: set[int] = set()
+        self.glimpses: set[tuple[int, ...]] = set()
         self.gains: dict[str, None] = {}  # in the order in which they were noted
         self.obstacles: dict[str, None] = {}
 
