@@ -32,6 +32,7 @@ def epoch(name: str, device: str) -> Iterator[Row]:
         torch.testing.assert_close(rival(), model(data.x, data.edge_index))
 
     with Task(model, data) as task:
+        task.renew()  # as `fit` does, which then scans the features only once
         works = {'ours': partial(Step(task, recipe.config), 0)}
         if device != 'cpu':
             launched = Step(task, recipe.config)

@@ -80,6 +80,7 @@ def epoch(name: str, device: str) -> Iterator[Row]:
         'torch CSR, narrowed, in slabs': rival(64, True),
     }
     with Task(model, data) as task:
+        task.renew()  # as `fit` does, which then scans the features only once
         works = {'ours': partial(Step(task, recipe.config), 0)} | rivals
         for label, ms in race(works, rounds=3).items():
             yield {'contender': label, 'ms': ms, 'MiB': peak_mib(works[label], device)}
