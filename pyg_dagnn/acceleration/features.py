@@ -20,14 +20,12 @@ from pyg_dagnn.acceleration.rewrite import SPARSE
 from pyg_dagnn.acceleration.run import Features
 from pyg_dagnn.acceleration.scope import Scope, current_scope
 from pyg_dagnn.acceleration.stand_in import apply, stand_in_for
-from pyg_dagnn.acceleration.vocabulary import SPELLINGS, Function
+from pyg_dagnn.acceleration.vocabulary import SPELLINGS, Function, everywhere
 from pyg_dagnn.dispatch.modules import is_plain
 from pyg_dagnn.ops.dropout import draw_seed
 from pyg_dagnn.ops.nonzeros import Findings, looks_sparse, nonzeros
 
-MAX_CALLS = (
-    100  # of torch, after which a model that has shown no features is left alone
-)
+MAX_CALLS = 100  # of torch; a model that has shown no features by then is left alone
 
 
 class Watch(TorchFunctionMode):
@@ -167,12 +165,5 @@ def _scaled(scope: Scope, x: Tensor | float, factor: Tensor | float) -> Tensor |
     return apply(scope, 'mul', (x, factor), start)
 
 
-_STARTS = {
-    F.dropout,
-    F.linear,
-    *(
-        getattr(home, name)
-        for home in (torch, Tensor)
-        for name in ('matmul', 'mm', 'mul')
-    ),
-}
+_STARTS = {F.dropout, F.linear}
+_STARTS |= {f for name in ('matmul', 'mm', 'mul') for f in everywhere(name)}

@@ -171,7 +171,7 @@ def _columns(x: Tensor, key: object) -> Words | None:
     return None
 
 
-def _everywhere(name: str) -> list[Function]:
+def everywhere(name: str) -> list[Function]:
     return [getattr(home, name) for home in (torch, Tensor) if hasattr(home, name)]
 
 
@@ -179,7 +179,7 @@ def _each(
     names: Sequence[str], spelling: Callable[..., Words | None]
 ) -> dict[Function, Callable[..., Words | None]]:
     """The spelling, given its name, for the function and the method of each name."""
-    return {f: partial(spelling, name) for name in names for f in _everywhere(name)}
+    return {f: partial(spelling, name) for name in names for f in everywhere(name)}
 
 
 _ARITHMETIC = ('add', 'sub', 'mul', 'div')
@@ -189,14 +189,14 @@ SPELLINGS: dict[Function, Callable[..., Words | None]] = {
     **_each([*_ARITHMETIC, 'maximum', 'minimum'], lambda name, a, b: (name, a, b)),
     **_each(['sum', 'mean'], _over),
     **_each(['clamp'], lambda name, x, min=None, max=None: (name, x, min, max)),
-    **dict.fromkeys([*_everywhere('pow'), Tensor.__pow__], _power),
-    **dict.fromkeys([*_everywhere('matmul'), Tensor.__matmul__], _matmul),
-    **dict.fromkeys(_everywhere('mm'), partial(_of_rank, 2)),
-    **dict.fromkeys(_everywhere('bmm'), partial(_of_rank, 3)),
+    **dict.fromkeys([*everywhere('pow'), Tensor.__pow__], _power),
+    **dict.fromkeys([*everywhere('matmul'), Tensor.__matmul__], _matmul),
+    **dict.fromkeys(everywhere('mm'), partial(_of_rank, 2)),
+    **dict.fromkeys(everywhere('bmm'), partial(_of_rank, 3)),
     **dict.fromkeys([torch.cat, torch.concat], _cat),
-    **dict.fromkeys(_everywhere('norm'), _norm),
-    **dict.fromkeys([*_everywhere('softmax'), F.softmax], _softmax),
-    **{f: partial(_reshape, f) for name in _VIEWS for f in _everywhere(name)},
+    **dict.fromkeys(everywhere('norm'), _norm),
+    **dict.fromkeys([*everywhere('softmax'), F.softmax], _softmax),
+    **{f: partial(_reshape, f) for name in _VIEWS for f in everywhere(name)},
     **{f: partial(_convert, f) for f in (Tensor.to, Tensor.float, Tensor.double)},
     Tensor.__getitem__: _columns,
     Tensor.__rsub__: partial(_reflected, 'sub'),

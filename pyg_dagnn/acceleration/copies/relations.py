@@ -22,9 +22,7 @@ from pyg_dagnn.graph.csr import check_range
 from pyg_dagnn.graph.recall import recall
 from pyg_dagnn.ops.segments import segment_matmul
 
-RELATION_WORK = (
-    50_000  # edges times channels that cost PyG as much as one relation does
-)
+RELATION_WORK = 50_000  # edges times channels that cost PyG as much as one relation
 
 
 class Relations:
