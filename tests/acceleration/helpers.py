@@ -57,6 +57,10 @@ def compare(model, *args, dropout=True, calls=2, **kwargs):
     return routes(fast)
 
 
+def both(plain):
+    return accelerate(copy.deepcopy(plain.double())), plain
+
+
 def names(found):
     """Of the layers' routes."""
     return {route.name for route in found.values()} - {'sparse', 'dense'}
