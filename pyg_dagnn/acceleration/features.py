@@ -22,7 +22,7 @@ from pyg_dagnn.acceleration.scope import Scope, current_scope
 from pyg_dagnn.acceleration.stand_in import apply, stand_in_for
 from pyg_dagnn.acceleration.vocabulary import SPELLINGS, Function, everywhere
 from pyg_dagnn.dispatch.modules import is_plain
-from pyg_dagnn.ops.dropout import draw_seed
+from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.ops.nonzeros import Findings, looks_sparse, nonzeros
 
 MAX_CALLS = 100  # of torch; a model that has shown no features by then is left alone

@@ -3,11 +3,17 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from pyg_dagnn.jit.compiler import helper
 
 u64 = np.uint64
 _STEP = u64(0x9E3779B97F4A7C15)  # SplitMix64 (Steele, Lea and Flood 2014)
+
+
+def draw_seed() -> int:
+    """From torch's generator, so that `torch.manual_seed` fixes every choice."""
+    return int(torch.randint(2**62, (), device='cpu'))
 
 
 @helper
@@ -28,6 +34,13 @@ def uniform(state: Any) -> tuple[Any, float]:
     """The next state, and a number in [0, 1)."""
     state += _STEP
     return state, np.int64(_mix(state) >> u64(11)) * 2.0**-53
+
+
+@helper
+def below(state: np.uint64, count: int) -> tuple[np.uint64, int]:
+    """The next state, and an integer in [0, count)."""
+    state, u = uniform(state)
+    return state, min(int(u * count), count - 1)
 
 
 @helper

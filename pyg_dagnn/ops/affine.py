@@ -12,12 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_dagnn.jit.buffers import array, empty, view
+from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.modes import is_compiling, is_traced, needs_plain_torch
 from pyg_dagnn.ops import cpu
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import affine_kernels as kernels
-from pyg_dagnn.ops.dropout import draw_seed, dropout
+from pyg_dagnn.ops.dropout import dropout
 
 MAX_TASKS = 16  # each sums a gradient of its own
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import empty, view
+from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.modes import is_compiling, is_watched, needs_plain_torch
@@ -28,11 +29,6 @@ def dropout(x: Tensor, p: float, relu: bool = False, seed: int | None = None) ->
         return torch.nn.functional.dropout(x.relu() if relu else x, p, p > 0)
     seed = draw_seed() if seed is None else seed
     return _Dropout.apply(x, x.detach() if relu else None, p, seed)
-
-
-def draw_seed() -> int:
-    """From torch's generator, so that `torch.manual_seed` fixes every choice."""
-    return int(torch.randint(2**62, (), device='cpu'))
 
 
 class _Dropout(torch.autograd.Function):

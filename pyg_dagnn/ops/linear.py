@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, tensor, view
 from pyg_dagnn.jit.compiler import Array
+from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.modes import is_compiling, is_traced
@@ -17,7 +18,7 @@ from pyg_dagnn.ops import cpu
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import mlp_kernels as kernels
 from pyg_dagnn.ops.cpu.padding import resized
-from pyg_dagnn.ops.dropout import draw_seed, drop_entries
+from pyg_dagnn.ops.dropout import drop_entries
 from pyg_dagnn.ops.hops import check_operands, hop
 
 

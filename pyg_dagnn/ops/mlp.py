@@ -9,13 +9,14 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, tensor, view
+from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.modes import is_traced
 from pyg_dagnn.ops import cpu
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import mlp_kernels as kernels
-from pyg_dagnn.ops.dropout import draw_seed, dropout
+from pyg_dagnn.ops.dropout import dropout
 from pyg_dagnn.ops.linear import (
     by_feature,
     features,

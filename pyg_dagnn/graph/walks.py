@@ -1,0 +1,210 @@
+"""One sampler for first-order, second-order and multilayer random walks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_dagnn.graph.alias import UNIFORM, alias_tables
+from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.rows import as_indices, entries_of, no_fault, report
+from pyg_dagnn.jit.buffers import empty, view
+from pyg_dagnn.jit.compiler import Array, helper, kernel
+from pyg_dagnn.jit.random import draw, draw_seed, stream, uniform
+from pyg_dagnn.jit.simd import pointer
+from pyg_dagnn.jit.threads import parallel_for, thread_count
+
+END = -1  # pads a walk that reached a node with no way out
+MIN_TRIALS = 8
+TASK_WALKS = 64  # so that two threads seldom write to one line of the cache
+
+
+class Walker(NamedTuple):
+    """A graph of states. State s stands for node s % nodes, in layer s // nodes.
+
+    Without weights, it is a caller's raw graph, whose rows may be unsorted or repeat.
+    """
+
+    rowptr: Array
+    col: Array
+    weight: Array
+    keep: Array
+    alias: Array
+    nodes: int
+    back: float  # 1 / p
+    out: float  # 1 / q
+    total: Array  # of each row's weights, for biased walks
+    top: Array  # the greatest of them
+
+
+def walker(graph: CSR, p: float = 1, q: float = 1, nodes: int | None = None) -> Walker:
+    rowptr, weight = graph.rowptr.numpy(), graph.value.numpy()
+    tables = UNIFORM if (weight == weight[:1]).all() else alias_tables(weight, rowptr)
+    total, top = np.zeros((2, 0 if p == q == 1 else graph.shape[0]))
+    if total.size and weight.size:
+        rows = np.flatnonzero(np.diff(rowptr))
+        total[rows] = np.add.reduceat(weight, rowptr[rows], dtype=np.float64)
+        top[rows] = np.maximum.reduceat(weight, rowptr[rows])
+    col, (keep, alias), nodes = graph.col.numpy(), tables, nodes or graph.shape[0]
+    return Walker(rowptr, col, weight, keep, alias, nodes, 1 / p, 1 / q, total, top)
+
+
+def sample(G: Walker, starts: Array, length: int, seed: int) -> Array:
+    out = np.full((len(starts), length), END, np.int32)
+    _run(G, starts, seed, out, np.empty((0, 0), np.int64))
+    return out
+
+
+def random_walk(
+    rowptr: Tensor,
+    col: Tensor,
+    start: Tensor,
+    steps: int,
+    p: float = 1.0,
+    q: float = 1.0,
+    with_edges: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Nodes [S, steps + 1], and the entries [S, steps] that were taken, if wanted.
+
+    A walk stays at a node with no way out, by the entry -1. Only what is visited is
+    checked, so the time does not grow with the graph.
+    """
+    if steps < 0 or not (p > 0 and q > 0):
+        raise ValueError(
+            f'A walk needs walk_length >= 0, p > 0 and q > 0, got {steps}, {p} and {q}.'
+        )
+    none, rows = np.empty(0), (as_indices(rowptr), as_indices(col))
+    G = Walker(*rows, none, *UNIFORM, len(rowptr) - 1, 1 / p, 1 / q, none, none)
+    nodes = empty(len(start), steps + 1, dtype=torch.int64).fill_(END)
+    edges = empty(len(start) * with_edges, steps, dtype=torch.int64).fill_(END)
+    _run(G, as_indices(start), draw_seed(), view(nodes), view(edges))
+    _stay(view(nodes))
+    return nodes.to(start), edges.to(start)
+
+
+def _run(G: Walker, starts: Array, seed: int, out: Array, edges: Array) -> None:
+    fault = no_fault()
+    _sample(thread_count(32 * out.size), G, starts, seed, out, edges, fault)
+    report(fault, G.rowptr.size - 1)
+
+
+@helper
+def _find(G: Walker, source: int, target: int) -> int:
+    """The entry of an edge, or -1."""
+    low, high = G.rowptr[source], G.rowptr[source + 1]
+    if G.weight.size == 0:
+        cols, found = pointer(G.col), -1
+        for e in range(low, high):
+            found = max(found, e if cols[e] == target else -1)
+        return found
+    while low < high:
+        middle = (low + high) >> 1
+        if G.col[middle] < target:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < G.rowptr[source + 1] and G.col[low] == target else -1
+
+
+@helper
+def _bias(G: Walker, previous: int, candidate: int) -> float:
+    if candidate == previous:
+        return G.back
+    return 1.0 if G.out == 1 or _find(G, previous, candidate) >= 0 else G.out
+
+
+@helper
+def _biased_step(G: Walker, previous: int, here: int, state: Any) -> tuple[Any, int]:
+    """node2vec's step, by rejection under an envelope of three parts.
+
+    The whole row lies under one flat `level`. What the way back has above that is a
+    part of its own. So is what shared neighbours have above it, if they are quicker
+    to find from the previous node's row. Once all this has cost as much as reading the
+    row, it reads the row instead. Every way is exact.
+    """
+    start, stop = G.rowptr[here], G.rowptr[here + 1]
+    first, degree = G.rowptr[previous], G.rowptr[previous + 1] - G.rowptr[previous]
+    level, shared = max(1.0, G.out), 0.0
+    mass = G.total[here] if G.weight.size else 1.0
+    if G.weight.size == 0:
+        level = max(level, G.back)
+    elif G.out < 1 and degree * G.top[here] < mass:
+        level, shared = G.out, (1 - G.out) * degree * G.top[here]
+    way_back = _find(G, here, previous) if G.back > level else -1
+    back = (G.back - level) * G.weight[way_back] if way_back >= 0 else 0.0
+    whole, floor = back + shared + level * mass, min(1.0, G.back, G.out)
+    for _ in range(MIN_TRIALS + stop - start):
+        state, part = uniform(state)
+        if part * whole < back:
+            return state, way_back
+        state, u = uniform(state)
+        if part * whole < back + shared:
+            state, v = uniform(state)
+            candidate = G.col[first + min(int(v * degree), degree - 1)]
+            e = _find(G, here, candidate) if candidate != previous else -1
+            if e >= 0 and u * G.top[here] < G.weight[e]:
+                return state, e
+        else:
+            state, e = draw(state, start, stop, G.keep, G.alias)
+            if u * level < floor or u * level < _bias(G, previous, G.col[e]):
+                return state, e
+    total, chosen = 0.0, start
+    for e in range(start, stop):
+        weight = _bias(G, previous, G.col[e]) * (G.weight[e] if G.weight.size else 1)
+        total += weight
+        state, u = uniform(state)
+        if u * total < weight:
+            chosen = e
+    return state, chosen
+
+
+@helper
+def _walks(
+    task: int,
+    G: Walker,
+    starts: Array,
+    seed: int,
+    out: Array,
+    edges: Array,
+    fault: Array,
+) -> None:
+    layered = G.rowptr.size - 1 > G.nodes
+    for n in range(task * TASK_WALKS, min((task + 1) * TASK_WALKS, len(out))):
+        state, previous, here, count = stream(seed, n), -1, starts[n], 1
+        out[n, 0] = here
+        start, stop = entries_of(G.rowptr, G.col, here, fault)
+        while count < out.shape[1] and start < stop:
+            if previous < 0 or G.back == G.out == 1:
+                state, e = draw(state, start, stop, G.keep, G.alias)
+            else:
+                state, e = _biased_step(G, previous, here, state)
+            previous, here = here, G.col[e]
+            start, stop = entries_of(G.rowptr, G.col, here, fault)
+            if edges.size:
+                edges[n, count - 1] = e
+            if not layered or here // G.nodes == previous // G.nodes:  # in one layer
+                out[n, count] = here % G.nodes if layered else here
+                count += 1
+
+
+@kernel
+def _sample(
+    threads: int,
+    G: Walker,
+    starts: Array,
+    seed: int,
+    out: Array,
+    edges: Array,
+    fault: Array,
+) -> None:
+    tasks = (len(out) + TASK_WALKS - 1) // TASK_WALKS
+    parallel_for(_walks, tasks, threads, (G, starts, seed, out, edges, fault))
+
+
+@kernel
+def _stay(walks: Array) -> None:
+    for walk in walks:
+        if walk[-1] == END:
+            for n in range(1, walk.size):
+                walk[n] = walk[n - 1] if walk[n] == END else walk[n]
