@@ -142,6 +142,16 @@ def _copy(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
+def offsets_of(index: Tensor, size: int | None = None) -> Tensor:
+    """Where each number starts in a sorted index."""
+    if (index[1:] < index[:-1]).any():
+        raise ValueError('A batch vector, or the rows of the edges, must be sorted.')
+    if size is None:
+        size = int(index[-1]) + 1 if len(index) else 0
+    check_range(index, size)
+    return rows_to_offsets(index, size)
+
+
 def check_rows(rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> None:
     check_range(col, cols)
     if (
