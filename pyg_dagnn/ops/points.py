@@ -1,0 +1,202 @@
+"""Near and far points in clouds, of which `ptr` has the offsets. It runs on the CPU."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_dagnn.jit.buffers import array, tensor, view
+from pyg_dagnn.jit.compiler import Array
+from pyg_dagnn.jit.threads import thread_count
+from pyg_dagnn.ops.cpu import point_kernels as kernels
+from pyg_dagnn.ops.cpu.point_kernels import TILE
+
+MIN_TREE_POINTS = 16384  # in a cloud; fewer are all compared sooner
+MAX_TREE_DIMENSIONS = 6  # with more, a tree visits most of its leaves
+TASKS_PER_THREAD = 8  # so that clouds of unequal size are shared out evenly
+
+
+def nearest(
+    x: Tensor,
+    y: Tensor,
+    ptr_x: Tensor | None,
+    ptr_y: Tensor | None,
+    k: int,
+    r: float = math.inf,
+    skip_self: bool = False,
+    cosine: bool = False,
+) -> Tensor:
+    """For each point of y, the k nearest of x in its cloud that are closer than r.
+
+    x [N, D], y [M, D] -> [2, pairs] of a number in y and one in x, nearest first.
+    """
+    if k < 0 or not r >= 0:
+        raise ValueError(
+            f'The count and the radius cannot be negative, got {k} and {r}.'
+        )
+    if cosine:  # among unit vectors, the nearest has the greatest cosine
+        x, y = (torch.nn.functional.normalize(z.detach(), dim=-1) for z in (x, y))
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    points = _points(x, dtype)
+    queries = points if y is x else _points(y, dtype)
+    if points.shape[1] != queries.shape[1]:
+        raise ValueError(
+            f'x has {points.shape[1]} coordinates, but y has {queries.shape[1]}.'
+        )
+    ptr, query_ptr = _offsets(ptr_x, len(x)), _offsets(ptr_y, len(y))
+    if (ptr_x is None) != (ptr_y is None) and max(len(ptr), len(query_ptr)) > 2:
+        raise ValueError('There are several clouds, so pass both batch_x and batch_y.')
+    if len(ptr) < len(query_ptr):  # y's last clouds have no points in x
+        ptr = np.pad(ptr, (0, len(query_ptr) - len(ptr)), 'edge')
+    largest = int(np.diff(ptr).max(initial=0))
+    k = min(k, largest)
+    if k == 0 or len(y) == 0:
+        return x.new_empty(2, 0, dtype=torch.int64)
+    is_for_tree = len(x) >= MIN_TREE_POINTS * (len(ptr) - 1)
+    search = (
+        _by_tree
+        if is_for_tree and points.shape[1] <= MAX_TREE_DIMENSIONS
+        else _by_tiles
+    )
+    found, count = search(points, ptr, queries, query_ptr, k, r, skip_self)
+    out = array(2, int(count.sum()), dtype=np.int64)
+    kernels.pairs(found, count, out)
+    return tensor(out).to(x.device)
+
+
+def closest(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> Tensor:
+    """For each point of x, the nearest of y in its cloud."""
+    found = nearest(y, x, ptr_y, ptr_x, 1)[1]
+    if len(found) < len(x):
+        raise ValueError('A cloud has points in x, but none in y.')
+    return found
+
+
+def farthest(
+    x: Tensor, ptr: Tensor | None, ratio: float | Tensor, random_start: bool
+) -> Tensor:
+    """A share of each cloud, each point the farthest from those before it."""
+    points, offsets = _points(x, x.dtype), _offsets(ptr, len(x))
+    size = torch.from_numpy(np.diff(offsets))
+    ratio = torch.as_tensor(ratio, dtype=torch.float32, device='cpu')
+    if ratio.numel() not in (1, len(size)) or not ((ratio > 0) & (ratio <= 1)).all():
+        raise ValueError(
+            f'ratio must lie in (0, 1], once or for each cloud, got {ratio.tolist()}.'
+        )
+    count = (size * ratio.flatten()).ceil().long().minimum(size)
+    out_ptr = np.append(0, count.cumsum(0))
+    first = torch.from_numpy(offsets[:-1])
+    if random_start:
+        first = first + torch.randint(2**62, size.shape, device='cpu') % size.clamp(
+            min=1
+        )
+    out = first.repeat_interleave(count)
+    scratch = np.empty((1, len(x) + 2 * TILE * len(size)), points.dtype)
+    threads = thread_count(int((size * count).sum()) * points.shape[1])
+    kernels.farthest(
+        threads, points, _columns(points), offsets, out_ptr, view(out), scratch
+    )
+    return out.to(x.device)
+
+
+def voxels(
+    pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
+) -> Tensor:
+    """The cell of each point in a grid, numbered along the first axis first."""
+    if len(pos) == 0:
+        return pos.new_empty(0, dtype=torch.int64)
+    pos = pos.detach().reshape(len(pos), -1)
+    start = pos.amin(0) if start is None else start
+    end = pos.amax(0) if end is None else end
+    if not size.numel() == start.numel() == end.numel() == pos.size(1):
+        raise ValueError(f'size, start and end must each have {pos.size(1)} numbers.')
+    if not (size > 0).all():
+        raise ValueError(f'A voxel must have a positive size, got {size.tolist()}.')
+    cells = ((end - start) / size).long() + 1
+    stride = torch.cat([cells.new_ones(1), cells[:-1].cumprod(0)])
+    return (((pos - start) / size).long() * stride).sum(1)
+
+
+def _points(x: Tensor, dtype: torch.dtype) -> Array:
+    dtype = torch.promote_types(dtype, torch.float32)
+    points = view(x.detach().to('cpu', dtype)).reshape(len(x), math.prod(x.shape[1:]))
+    most = math.sqrt(torch.finfo(dtype).max / max(points.shape[1], 1)) / 2
+    if not -most < points.min(initial=0) <= points.max(initial=0) < most:
+        raise ValueError(
+            'A point is NaN, infinite or too far out to measure distances.'
+        )
+    return points
+
+
+def _offsets(ptr: Tensor | None, size: int) -> Array:
+    if ptr is None:
+        return np.array([0, size], np.int64)
+    offsets = view(ptr.to('cpu', torch.int64))
+    if offsets[0] != 0 or offsets[-1] != size or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError(
+            f'batch must give each of the {size} points its cloud, in ascending order.'
+        )
+    return offsets
+
+
+def _columns(points: Array) -> Array:
+    columns = np.zeros((points.shape[1], len(points) + TILE), points.dtype)
+    columns[:, : len(points)] = points.T
+    return columns
+
+
+def _by_tiles(
+    points: Array,
+    ptr: Array,
+    queries: Array,
+    query_ptr: Array,
+    k: int,
+    r: float,
+    skip_self: bool,
+) -> tuple[Array, Array]:
+    largest, kind = int(np.diff(ptr).max()), np.finfo(points.dtype)
+    threads = thread_count(len(queries) * max(largest, TILE) * points.shape[1])
+    tasks = threads * TASKS_PER_THREAD
+    distance = np.empty((tasks, largest + 2 * TILE), kind.dtype)
+    best = np.empty((tasks, k + TILE), kind.dtype)
+    bound = np.nextafter(kind.dtype.type(min(r * r, float(kind.max))), -kind.max)
+    found = np.empty((len(queries), k), np.int32)
+    count = np.empty(len(queries), np.int64)
+    clouds = (_columns(points), ptr, queries, query_ptr)
+    search = kernels.Search(*clouds, bound, skip_self, found, count, distance, best)
+    kernels.search(threads, search)
+    return found, count
+
+
+def _by_tree(
+    points: Array,
+    ptr: Array,
+    queries: Array,
+    query_ptr: Array,
+    k: int,
+    r: float,
+    skip_self: bool,
+) -> tuple[Array, Array]:
+    from scipy.spatial import KDTree
+
+    workers, parts = torch.get_num_threads(), []
+    for start, stop, low, high in zip(ptr, ptr[1:], query_ptr, query_ptr[1:]):
+        tree, wanted = KDTree(points[start:stop]), queries[low:high]
+        most = k + skip_self
+        if most > TILE and r < math.inf:  # people pass a huge count to mean all
+            within = tree.query_ball_point(
+                wanted, r, workers=workers, return_length=True
+            )
+            most = min(most, within.max(initial=1))
+        nth = np.arange(most) + 1
+        _, index = tree.query(wanted, nth, distance_upper_bound=r, workers=workers)
+        keep = index < stop - start
+        if skip_self:
+            keep &= index + start != np.arange(low, high)[:, None]
+            keep &= keep.cumsum(1) <= k
+        parts.append((index[keep] + start, keep.sum(1)))
+    index, count = map(np.concatenate, zip(*parts))
+    found = np.empty((len(queries), count.max()), np.int32)
+    found[np.arange(found.shape[1]) < count[:, None]] = index
+    return found, count
