@@ -12,12 +12,12 @@ from pyg_dagnn import ops
 from pyg_dagnn.acceleration.scope import current_scope
 from pyg_dagnn.acceleration.vocabulary import OPERATIONS, Function
 from pyg_dagnn.graph import CSR, Ends, Pattern
-from pyg_dagnn.graph.edges import needs_gradient
 from pyg_dagnn.ops import messages
 from pyg_dagnn.ops.attention import weighted_sum
 from pyg_dagnn.ops.cpu.generate import FACTOR, FIXED, Formula
 from pyg_dagnn.ops.dropout import drop_entries
 from pyg_dagnn.ops.hops import as_channels
+from pyg_dagnn.ops.weighted import pattern_product
 
 
 class Slot(int):
@@ -63,8 +63,7 @@ def product(
         torch.promote_types(dtype, torch.float32),
     )
     if not factors:
-        matrix = pattern.unweighted(wide, mean)
-        return as_channels(partial(ops.hop, matrix), x, axis)
+        return pattern_product(pattern, None, x, axis, mean)
 
     weight = x.new_ones((1,) * x.dim(), dtype=wide)
     for op, factor in zip(scalings, factors):
@@ -75,18 +74,10 @@ def product(
         weight = weight.reshape(-1, 1).expand(edges, 1)
     else:
         weight = weight.expand(shape).movedim(axis, 0).flatten(1)
-    if mean:
-        weight = pattern.averaged(weight)
-
-    if weight.size(1) > 1:
-        multiply = partial(_by_head, pattern, weight)
-    elif needs_gradient(weight := weight.squeeze(1)):
-        multiply = partial(
-            ops.weighted_hop, pattern.weighted(weight), pattern.edges(weight)
-        )
-    else:
-        multiply = partial(ops.hop, pattern.weighted(weight))
-    return as_channels(multiply, x.to(dtype), axis)
+    if weight.size(1) == 1:
+        return pattern_product(pattern, weight.squeeze(1), x.to(dtype), axis, mean)
+    weight = pattern.averaged(weight) if mean else weight
+    return as_channels(partial(_by_head, pattern, weight), x.to(dtype), axis)
 
 
 def kernel(

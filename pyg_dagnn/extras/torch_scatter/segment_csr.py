@@ -1,0 +1,84 @@
+"""Reductions of the ranges between offsets. A given `out` is overwritten."""
+
+from typing import Optional
+
+import torch
+from torch import Tensor
+
+from .extremes import extreme
+from .segment_coo import gather_coo, segment_coo
+from .utils import into
+
+
+def segment_csr(
+    src: Tensor, indptr: Tensor, out: Optional[Tensor] = None, reduce: str = 'sum'
+) -> Tensor:
+    index = _index(indptr, src.size(indptr.dim() - 1))
+    result = segment_coo(src, index, None, indptr.size(-1), reduce)
+    return into(out, _inside(result, indptr))
+
+
+def segment_sum_csr(
+    src: Tensor, indptr: Tensor, out: Optional[Tensor] = None
+) -> Tensor:
+    return segment_csr(src, indptr, out, 'sum')
+
+
+segment_add_csr = segment_sum_csr
+
+
+def segment_mean_csr(
+    src: Tensor, indptr: Tensor, out: Optional[Tensor] = None
+) -> Tensor:
+    return segment_csr(src, indptr, out, 'mean')
+
+
+def segment_min_csr(
+    src: Tensor, indptr: Tensor, out: Optional[Tensor] = None
+) -> tuple[Tensor, Tensor]:
+    return _extreme(src, indptr, out, False)
+
+
+def segment_max_csr(
+    src: Tensor, indptr: Tensor, out: Optional[Tensor] = None
+) -> tuple[Tensor, Tensor]:
+    return _extreme(src, indptr, out, True)
+
+
+def gather_csr(src: Tensor, indptr: Tensor, out: Optional[Tensor] = None) -> Tensor:
+    dim, count = indptr.dim() - 1, indptr.size(-1) - 1
+    if src.size(dim) != count:
+        raise ValueError(
+            f'indptr has {count} ranges, but src has {src.size(dim)} rows.'
+        )
+    index = _index(indptr, int(indptr.max()) if out is None else out.size(dim))
+    rest = src.dim() - indptr.dim()
+    result = gather_coo(torch.constant_pad_nd(src, [0, 0] * rest + [0, 1]), index)
+    if out is None:
+        return result
+    is_outside = (index == count).view(list(index.shape) + [1] * rest)
+    return out.copy_(torch.where(is_outside, out, result))
+
+
+def _extreme(
+    src: Tensor, indptr: Tensor, out: Optional[Tensor], is_max: bool
+) -> tuple[Tensor, Tensor]:
+    dim = indptr.dim() - 1
+    index = _index(indptr, src.size(dim))
+    result, arg = extreme(src, index, dim, None, indptr.size(-1), is_max)
+    return into(out, _inside(result, indptr)), _inside(arg, indptr)
+
+
+def _index(indptr: Tensor, size: int) -> Tensor:
+    """The range of each place. Those outside all ranges make one more, at the end."""
+    if bool(((indptr < 0) | (indptr > size)).any()):
+        raise IndexError(f'indptr must lie in [0, {size}].')
+    if bool((indptr.diff() < 0).any()):
+        raise ValueError('indptr must not fall.')
+    starts = indptr.new_zeros(list(indptr.shape[:-1]) + [size + 1])
+    starts.scatter_add_(-1, indptr, torch.ones_like(indptr))
+    return (starts[..., :size].cumsum(-1) - 1) % indptr.size(-1)
+
+
+def _inside(result: Tensor, indptr: Tensor) -> Tensor:
+    return result.narrow(indptr.dim() - 1, 0, indptr.size(-1) - 1).contiguous()
