@@ -1,0 +1,73 @@
+"""Products. With a dense matrix, a sum or a mean is the package's own kernel."""
+
+from typing import Optional
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from pyg_dagnn.extras.torch_scatter import scatter
+
+from .convert import to_torch_sparse_coo_tensor
+from .tensor import SparseTensor
+
+# By a matrix's columns, what `recall` will find again if they are still the same.
+_HELD = WeakTensorKeyDictionary()
+
+
+def matmul(src: SparseTensor, other: Tensor, reduce: str = 'sum') -> Tensor:
+    """other [*, columns, C] -> [*, rows, C]. Unless scripted, it may be sparse too."""
+    if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only this form
+        if isinstance(other, SparseTensor):
+            return spspmm(src, other, reduce)
+    return spmm(src, other, reduce)
+
+
+def spmm(src: SparseTensor, other: Tensor, reduce: str = 'sum') -> Tensor:
+    row, col, value = src.coo()
+    if src.dim() != 2 or other.dim() < 2 or other.size(-2) != src.size(1):
+        raise ValueError(f'{src.sizes()} cannot be multiplied by {other.shape}.')
+    if reduce not in ['sum', 'add', 'mean', 'min', 'max']:
+        raise ValueError(f"reduce must be sum, mean, min or max, got '{reduce}'.")
+    value = None if value is None else value.to(other.dtype)
+    out: Optional[Tensor] = None
+    if not torch.jit.is_scripting():
+        out = _on_kernel(src, value, other, reduce)
+    if out is None:
+        messages = other.index_select(-2, col)
+        messages = messages if value is None else messages * value[:, None]
+        out = scatter(messages, row, -2, None, src.size(0), reduce)
+    return out
+
+
+def spspmm(src: SparseTensor, other: SparseTensor, reduce: str = 'sum') -> SparseTensor:
+    if reduce not in ('sum', 'add'):
+        raise NotImplementedError(f"Two sparse matrices have no product by '{reduce}'.")
+    if src.size(1) != other.size(0):
+        raise ValueError(f'{src.sizes()} cannot be multiplied by {other.sizes()}.')
+    dtype = torch.promote_types(
+        src.storage.values_or_ones().dtype, other.storage.values_or_ones().dtype
+    )
+    factors = (to_torch_sparse_coo_tensor(x, dtype).coalesce() for x in (src, other))
+    out = torch.sparse.mm(*factors).coalesce()
+    sizes = src.size(0), other.size(1)
+    value = out.values() if src.has_value() or other.has_value() else None
+    return SparseTensor.from_edge_index(out.indices(), value, sizes)
+
+
+def _on_kernel(
+    src: SparseTensor, value: Optional[Tensor], x: Tensor, reduce: str
+) -> Optional[Tensor]:
+    if reduce in ('min', 'max') or torch.compiler.is_compiling():
+        return None
+    from pyg_dagnn import modes
+    from pyg_dagnn.graph import Ends, Pattern
+    from pyg_dagnn.ops.weighted import pattern_product
+
+    if modes.needs_plain_torch(x) or modes.is_compiling():
+        return None
+    (row, col, _), (rows, cols) = src.coo(), src.sparse_sizes()
+    sources, targets = Ends.shared(col, cols), Ends.shared(row, rows)
+    pattern = Pattern.between(sources, targets)
+    _HELD[col] = (sources, targets, pattern)
+    return pattern_product(pattern, value, x, -2, reduce == 'mean')
