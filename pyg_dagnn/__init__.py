@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from pyg_dagnn import extras
+
 if TYPE_CHECKING:
     from pyg_dagnn.acceleration import accelerate, compare, routes
     from pyg_dagnn.nn import (
@@ -45,6 +47,7 @@ __all__ = [
     'TrainConfig',
     'accelerate',
     'compare',
+    'extras',
     'fit',
     'routes',
 ]

@@ -1,0 +1,43 @@
+"""What PyG can do without an extra, it goes on doing that way.
+
+With the extras' flags set, these modules of PyG would break ties another way, or copy
+more, and a scripted model would change. So they are shown the flags as they were.
+"""
+
+import importlib
+from collections.abc import Collection
+from types import ModuleType
+
+import torch_geometric
+from torch import Tensor
+from torch_geometric.utils import _segment
+
+from pyg_dagnn.extras import torch_scatter
+
+MODULES = ('edge_index', 'nn.to_hetero_module', 'utils._scatter', 'utils._softmax')
+
+
+class _Except(ModuleType):
+    """A module, but for some attributes."""
+
+    def __init__(self, module: ModuleType, **changed: object) -> None:
+        super().__init__(module.__name__)
+        vars(self).update(changed, __getattr__=lambda name: getattr(module, name))
+
+
+def keep(supplied: Collection[str]) -> None:
+    flags = {f'WITH_{name.upper()}': False for name in supplied}
+    pyg = _Except(torch_geometric, typing=_Except(torch_geometric.typing, **flags))
+    for name in MODULES:
+        vars(importlib.import_module(f'torch_geometric.{name}'))['torch_geometric'] = (
+            pyg
+        )
+    if 'torch_scatter' in supplied:
+        _segment.torch_scatter = _Except(torch_scatter, segment_csr=segment_csr)
+
+
+def segment_csr(src: Tensor, ptr: Tensor, reduce: str) -> Tensor:
+    """Alone, PyG reduces only along the first dimension."""
+    if ptr.dim() == 1:
+        return _segment._torch_segment(src, ptr, reduce)
+    return torch_scatter.segment_csr(src, ptr, None, reduce)

@@ -1,0 +1,70 @@
+"""Work that waits for a module to be imported, here or in a worker.
+
+A script may set torch's environment variables before it imports torch, so we do not
+import it first.
+"""
+
+import importlib.machinery
+import importlib.util
+import multiprocessing.spawn
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+
+
+def after_import(name: str, action: Callable[[], object]) -> None:
+    """Run `action` once that module has been imported, or now if it has."""
+    if name in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _Waiter(name, action))
+
+
+def in_children(action: Callable[[], object]) -> None:
+    """Run a module's function first in each process that `multiprocessing` spawns."""
+    prepare = multiprocessing.spawn.get_preparation_data
+
+    def get_preparation_data(name: str) -> dict[str, object]:
+        return prepare(name) | {f'{action.__module__}.{action.__name__}': _Call(action)}
+
+    multiprocessing.spawn.get_preparation_data = get_preparation_data
+
+
+class _Call:
+    """Unpickling it makes the call, which a child does before it imports the script."""
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self.action = action
+
+    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
+        return self.action, ()
+
+
+class _Waiter:
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
+        self.name = name
+        self.action = action
+        self.is_asking = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != self.name or self.is_asking:
+            return None
+        self.is_asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.is_asking = False
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            if self in sys.meta_path:
+                sys.meta_path.remove(self)
+                self.action()
+
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
