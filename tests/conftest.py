@@ -8,7 +8,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from pyg_dagnn import DAGNNProp, GCNConv, GPRProp
-from tests.oracle import EQUATIONS, needs_torch_sparse
+from tests import SUPPLIED
+from tests.oracle import EQUATIONS
 
 settings.register_profile(
     'seeded',
@@ -22,16 +23,8 @@ settings.load_profile('seeded')
 
 
 def pytest_configure():
-    if os.environ.get('PYG_DAGNN_REQUIRE_SPARSE'):  # where a skip would be a failure
-        from torch_geometric.typing import WITH_TORCH_SCATTER, WITH_TORCH_SPARSE
-
-        if not (WITH_TORCH_SPARSE and WITH_TORCH_SCATTER):
-            raise pytest.UsageError('torch-sparse and torch-scatter are required here')
-
-
-def pytest_itemcollected(item):
-    if needs_torch_sparse.mark in item.iter_markers('skipif'):
-        item.add_marker('torch_sparse')
+    if os.environ.get('PYG_DAGNN_REQUIRE_SPARSE') and 'torch_sparse' in SUPPLIED:
+        raise pytest.UsageError('the real torch-sparse is required here')
 
 
 def pytest_collection_finish():

@@ -9,7 +9,7 @@ import torch_geometric
 from hypothesis import strategies as st
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
-from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.typing import SparseTensor
 
 from pyg_dagnn import (
     APPNP,
@@ -23,16 +23,13 @@ from pyg_dagnn import (
     TAGConv,
 )
 
-needs_torch_sparse = pytest.mark.skipif(
-    not WITH_TORCH_SPARSE, reason='torch-sparse is not installed'
-)
 needs_to_hetero = pytest.mark.skipif(
     torch_geometric.__version__.startswith('2.6'),
     reason="PyG 2.6's own to_hetero fails on torch 2.8",
 )
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='no CUDA device')
 
-SPARSE_TENSOR = pytest.param('SparseTensor', marks=needs_torch_sparse)
+SPARSE_TENSOR = pytest.param('SparseTensor', marks=pytest.mark.torch_sparse)
 SPARSE_FORMS = ['coo', 'csr', 'csc', SPARSE_TENSOR]
 FORMS = ['edge_index', 'EdgeIndex', *SPARSE_FORMS]
 

@@ -10,7 +10,6 @@ import pytest
 
 from pyg_dagnn import cli
 from pyg_dagnn.prediction import league
-from tests.oracle import needs_torch_sparse
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,7 +35,7 @@ def run(pytestconfig, monkeypatch, capsys):
         'gpr_gnn --epochs 100',
         'explain --epochs 40',
         'embedding_features --epochs 60',
-        pytest.param('dagnn_minibatch --epochs 50', marks=needs_torch_sparse),
+        'dagnn_minibatch --epochs 50',
     ],
 )
 def test_examples_learn_from_the_graph(run, command):

@@ -14,7 +14,6 @@ from tests.oracle import (
     build,
     dense_layer,
     needs_to_hetero,
-    needs_torch_sparse,
     random_graph,
 )
 
@@ -143,7 +142,7 @@ def test_data_loader_batches(cls):
     assert_close(layer(batch.x, batch.edge_index), want)
 
 
-@needs_torch_sparse
+@pytest.mark.torch_sparse
 def test_neighbor_loader(cls):
     layer = build(cls)
     for batch in NeighborLoader(Data(X, INDEX), [2, 2], batch_size=4):

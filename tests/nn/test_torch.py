@@ -20,7 +20,6 @@ from tests.oracle import (
     build,
     dense_layer,
     in_form,
-    needs_torch_sparse,
     random_graph,
 )
 
@@ -183,7 +182,7 @@ def test_vmap_over_a_backward_pass(make, sparse, x):
         ('edge_index', True),
         ('edge_index', False),
         ('csr', True),
-        pytest.param('SparseTensor', True, marks=needs_torch_sparse),
+        pytest.param('SparseTensor', True, marks=pytest.mark.torch_sparse),
     ],
 )
 @pytest.mark.parametrize('cls', [cls for cls in EQUATIONS if cls.__module__ in LOOPS])

@@ -1,0 +1,132 @@
+import math
+
+import pytest
+import torch
+import torch_cluster
+from torch.testing import assert_close
+from torch_geometric import nn
+
+from pyg_dagnn.ops import points, splines
+
+
+@pytest.fixture(params=['tiles', 'tree'])
+def search(request, monkeypatch, set_threads):
+    set_threads(2)
+    if request.param == 'tree':
+        monkeypatch.setattr(points, 'MIN_TREE_POINTS', 1)
+
+
+def clouds(*sizes, width=3, dtype=torch.float64):
+    batch = torch.repeat_interleave(torch.tensor(sizes))
+    return torch.rand(len(batch), width, dtype=dtype), batch
+
+
+def by_definition(x, y, batch_x, batch_y, k, r=math.inf, loop=True):
+    distance = (y[:, None].double() - x).norm(dim=2)
+    distance[batch_y[:, None] != batch_x] = math.inf
+    if not loop:
+        distance.fill_diagonal_(math.inf)
+    distance, order = distance.sort(stable=True)
+    i, nth = (distance[:, :k] < r).nonzero().t()
+    return torch.stack([i, order[i, nth]])
+
+
+@pytest.mark.parametrize('k', [1, 20, 63, 64, 10**9])
+@pytest.mark.parametrize('width', [1, 3, 17])
+def test_nearest_points_are_those_of_the_definition(k, width, search):
+    x, batch = clouds(5, 0, 64, 65, 400, 1, width=width)
+    y, other = clouds(3, 2, 0, 9, 9, 1, 4, width=width)
+    assert nn.knn(x, y, k, batch, other).equal(by_definition(x, y, batch, other, k))
+    want = by_definition(x, x, batch, batch, k, loop=False)
+    assert nn.knn_graph(x, k, batch).equal(want.flip(0))
+    r = 0.3 * width**0.5
+    want = by_definition(x, y, batch, other, k, r)
+    assert nn.radius(x, y, r, batch, other, k).equal(want)
+    want = by_definition(x, x, batch, batch, k, r, loop=False)
+    assert torch_cluster.radius_graph(x, r, batch, False, k, 'target_to_source').equal(
+        want
+    )
+
+
+def test_points_far_from_the_origin_keep_their_order():
+    x = 1000 + torch.randperm(200)[:, None].expand(200, 64) ** 2 / 1024
+    batch = torch.zeros(200).long()
+    want = by_definition(x, x, batch, batch, 2)
+    assert nn.knn(x, x, 2).equal(want)
+
+
+def test_equal_points_still_give_k_neighbours(search):
+    index = torch_cluster.knn_graph(torch.zeros(100, 2), 3)
+    assert (index[1].bincount() == 3).all() and (index[0] != index[1]).all()
+
+
+def test_cosine_ignores_length():
+    x, y = torch.randn(2, 50, 4).double()
+    want = torch.cosine_similarity(y[:, None], x, dim=2).topk(3).indices
+    assert nn.knn(x, y, 3, cosine=True)[1].equal(want.flatten())
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.float64])
+def test_each_point_of_fps_is_the_farthest_left(dtype, set_threads):
+    set_threads(2)
+    x, batch = clouds(1, 0, 64, 700, dtype=dtype)
+    chosen = nn.fps(x, batch, 0.25)
+    assert batch[chosen].bincount().tolist() == [1, 0, 16, 175]
+    for cloud in 2, 3:
+        taken = chosen[batch[chosen] == cloud]
+        distance = (x[batch == cloud, None] - x[taken]).square().sum(2).cummin(1).values
+        assert distance.argmax(0)[:-1].equal(taken[1:] - (batch < cloud).sum())
+    assert len({int(nn.fps(x, ratio=0.01)[0]) for _ in range(5)}) > 1
+
+
+def test_voxels_keep_clouds_apart():
+    pos = torch.tensor([[0.0, 0], [11, 9], [2, 8], [2, 2], [8, 3]])
+    batch = torch.tensor([0, 0, 0, 1, 1])
+    assert nn.voxel_grid(pos, 5.0, batch).tolist() == [0, 5, 3, 6, 7]
+
+
+@pytest.mark.parametrize('degree', [1, 2, 3])
+def test_splines_sum_to_one_and_keep_a_line_straight(degree):
+    pseudo = torch.rand(30, 2).double()
+    basis, index = splines.spline_basis(
+        pseudo, torch.tensor([5, 6]), torch.ones(2), degree
+    )
+    assert_close(basis.sum(1), torch.ones(30).double())
+    line = pseudo[:, 0] * (5 - degree) + (degree - 1) / 2
+    assert_close((basis * (index % 5)).sum(1), line)
+    x, weight = torch.randn(30, 2).double(), torch.randn(30, 2, 3).double()
+    want = torch.einsum('es,ei,esio->eo', basis, x, weight[index])
+    assert_close(splines.spline_weighting(x, weight, basis, index), want)
+
+
+@pytest.mark.parametrize(
+    'make',
+    [
+        lambda: nn.DynamicEdgeConv(nn.MLP([6, 4]), 3),
+        lambda: nn.GravNetConv(3, 4, 2, 2, 3),
+    ],
+)
+def test_layers_that_build_their_graph(make):
+    layer, (x, batch) = make(), clouds(10, 12, dtype=torch.float32)
+    assert_close(layer(x.requires_grad_(), batch)[:10], layer(x[:10]))
+
+
+@pytest.mark.parametrize(
+    'call, words',
+    [
+        (lambda x: nn.knn_graph(x / 0, 2), 'NaN'),
+        (lambda x: nn.knn(x, x[:, :2], 2), 'coordinates'),
+        (lambda x: nn.knn_graph(x, 2, torch.tensor([0, 0, 1])), 'each of the 4 points'),
+        (lambda x: nn.knn(x, x, 2, torch.tensor([0, 0, 1, 1])), 'both batch_x'),
+        (lambda x: torch_cluster.knn_graph(x, 2, torch.tensor([1, 0, 0, 1])), 'sorted'),
+        (lambda x: torch_cluster.radius_graph(x, 1, flow='up'), 'flow'),
+        (lambda x: nn.fps(x, ratio=1.5), 'ratio'),
+        (
+            lambda x: nn.nearest(x, x, torch.arange(4), torch.zeros(4).long()),
+            'none in y',
+        ),
+    ],
+)
+def test_bad_input_is_named(call, words):
+    with pytest.raises(ValueError, match=words):
+        call(torch.rand(4, 3))
