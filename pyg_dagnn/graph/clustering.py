@@ -13,6 +13,7 @@ from pyg_dagnn.jit.compiler import Array, kernel
 WEIGHT_STEPS = 1000  # METIS takes whole numbers, so fractions are cut this finely
 
 
+@torch.compiler.disable
 def graclus(rowptr: Tensor, col: Tensor, weight: Tensor | None = None) -> Tensor:
     """In random order, each free node takes its free neighbour of greatest weight.
 

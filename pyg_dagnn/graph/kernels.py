@@ -93,6 +93,14 @@ def transpose(
 
 
 @kernel
+def take(x: Array, index: Array, out: Array) -> None:
+    """On single numbers, `index_select` is several times slower."""
+    numbers = pointer(x)
+    for n in range(index.size):
+        out[n] = numbers[index[n]]
+
+
+@kernel
 def search(
     rowptr: Array,
     col: Array,

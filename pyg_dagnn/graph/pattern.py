@@ -5,9 +5,12 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from pyg_dagnn.graph import kernels
 from pyg_dagnn.graph.csr import CSR, check_range
 from pyg_dagnn.graph.edges import EDGE_INDEX, Edges
 from pyg_dagnn.graph.recall import recall
+from pyg_dagnn.jit.buffers import empty, view
+from pyg_dagnn.modes import values_are_readable
 
 
 class Ends:
@@ -92,9 +95,18 @@ def _count(size: int, device: torch.device) -> Tensor:
     return torch.arange(size, dtype=dtype, device=device)
 
 
+def _taken(weight: Tensor, index: Tensor) -> Tensor:
+    is_usual = type(weight) is Tensor and weight.is_cpu and weight.element_size() >= 4
+    if not (is_usual and weight.shape == index.shape and values_are_readable(weight)):
+        return weight.index_select(0, index)
+    out = empty(len(index), dtype=weight.dtype)
+    kernels.take(view(weight), view(index), view(out))
+    return out
+
+
 class _Weighted(CSR):
     def __init__(self, numbers: CSR, weight: Tensor) -> None:
-        value = weight.index_select(0, numbers.value)
+        value = _taken(weight, numbers.value)
         super().__init__(numbers.rowptr, numbers.col, value, numbers.shape[1])
         self._numbers = numbers
         self._weight = weight

@@ -12,12 +12,12 @@ from pyg_dagnn.graph.rows import as_indices, entries_of, no_fault, report
 from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.random import draw, draw_seed, stream, uniform
-from pyg_dagnn.jit.simd import pointer
+from pyg_dagnn.jit.simd import pointer, prefetch_one
 from pyg_dagnn.jit.threads import parallel_for, thread_count
 
 END = -1  # pads a walk that reached a node with no way out
 MIN_TRIALS = 8
-TASK_WALKS = 64  # so that two threads seldom write to one line of the cache
+TASK_WALKS = 64
 
 
 class Walker(NamedTuple):
@@ -38,6 +38,17 @@ class Walker(NamedTuple):
     top: Array  # the greatest of them
 
 
+class _Walks(NamedTuple):
+    nodes: Array
+    edges: Array  # empty unless they are wanted
+    fault: Array
+    state: Array  # of each walk's random stream
+    here: Array
+    previous: Array
+    entry: Array
+    length: Array
+
+
 def walker(graph: CSR, p: float = 1, q: float = 1, nodes: int | None = None) -> Walker:
     rowptr, weight = graph.rowptr.numpy(), graph.value.numpy()
     tables = UNIFORM if (weight == weight[:1]).all() else alias_tables(weight, rowptr)
@@ -56,6 +67,7 @@ def sample(G: Walker, starts: Array, length: int, seed: int) -> Array:
     return out
 
 
+@torch.compiler.disable
 def random_walk(
     rowptr: Tensor,
     col: Tensor,
@@ -84,9 +96,10 @@ def random_walk(
 
 
 def _run(G: Walker, starts: Array, seed: int, out: Array, edges: Array) -> None:
-    fault = no_fault()
-    _sample(thread_count(32 * out.size), G, starts, seed, out, edges, fault)
-    report(fault, G.rowptr.size - 1)
+    state, rest = np.empty(len(out), np.uint64), np.empty((3, len(out)), np.int64)
+    W = _Walks(out, edges, no_fault(), state, starts.astype(np.int64), *rest)
+    _sample(thread_count(32 * out.size), G, W, seed)
+    report(W.fault, G.rowptr.size - 1)
 
 
 @helper
@@ -160,46 +173,54 @@ def _biased_step(G: Walker, previous: int, here: int, state: Any) -> tuple[Any, 
 
 
 @helper
-def _walks(
-    task: int,
-    G: Walker,
-    starts: Array,
-    seed: int,
-    out: Array,
-    edges: Array,
-    fault: Array,
-) -> None:
+def _step(G: Walker, W: _Walks, n: int) -> int:
+    """The entry that walk n takes next, or END."""
+    start, stop = entries_of(G.rowptr, G.col, W.here[n], W.fault)
+    if W.length[n] == W.nodes.shape[1] or start == stop:
+        return END
+    if W.previous[n] < 0 or G.back == G.out == 1:
+        W.state[n], e = draw(W.state[n], start, stop, G.keep, G.alias)
+    else:
+        W.state[n], e = _biased_step(G, W.previous[n], W.here[n], W.state[n])
+    prefetch_one(G.col, e)
+    return e
+
+
+@helper
+def _move(G: Walker, W: _Walks, n: int) -> None:
+    previous, here = W.here[n], G.col[W.entry[n]]
+    W.previous[n], W.here[n] = previous, here
+    prefetch_one(G.rowptr, here)
+    if W.edges.size:
+        W.edges[n, W.length[n] - 1] = W.entry[n]
     layered = G.rowptr.size - 1 > G.nodes
-    for n in range(task * TASK_WALKS, min((task + 1) * TASK_WALKS, len(out))):
-        state, previous, here, count = stream(seed, n), -1, starts[n], 1
-        out[n, 0] = here
-        start, stop = entries_of(G.rowptr, G.col, here, fault)
-        while count < out.shape[1] and start < stop:
-            if previous < 0 or G.back == G.out == 1:
-                state, e = draw(state, start, stop, G.keep, G.alias)
-            else:
-                state, e = _biased_step(G, previous, here, state)
-            previous, here = here, G.col[e]
-            start, stop = entries_of(G.rowptr, G.col, here, fault)
-            if edges.size:
-                edges[n, count - 1] = e
-            if not layered or here // G.nodes == previous // G.nodes:  # in one layer
-                out[n, count] = here % G.nodes if layered else here
-                count += 1
+    if not layered or here // G.nodes == previous // G.nodes:  # not between layers
+        W.nodes[n, W.length[n]] = here % G.nodes if layered else here
+        W.length[n] += 1
+
+
+@helper
+def _walk_together(task: int, G: Walker, W: _Walks, seed: int) -> None:
+    """In step, so that the processor waits for all their rows at once."""
+    low, high = task * TASK_WALKS, min((task + 1) * TASK_WALKS, len(W.nodes))
+    for n in range(low, high):
+        W.state[n], W.previous[n], W.length[n] = stream(seed, n), -1, 1
+        W.nodes[n, 0] = W.here[n]
+    is_moving = True
+    while is_moving:
+        for n in range(low, high):
+            W.entry[n] = _step(G, W, n)
+        is_moving = False
+        for n in range(low, high):
+            if W.entry[n] != END:
+                _move(G, W, n)
+                is_moving = True
 
 
 @kernel
-def _sample(
-    threads: int,
-    G: Walker,
-    starts: Array,
-    seed: int,
-    out: Array,
-    edges: Array,
-    fault: Array,
-) -> None:
-    tasks = (len(out) + TASK_WALKS - 1) // TASK_WALKS
-    parallel_for(_walks, tasks, threads, (G, starts, seed, out, edges, fault))
+def _sample(threads: int, G: Walker, W: _Walks, seed: int) -> None:
+    tasks = (len(W.nodes) + TASK_WALKS - 1) // TASK_WALKS
+    parallel_for(_walk_together, tasks, threads, (G, W, seed))
 
 
 @kernel

@@ -10,11 +10,13 @@ there, and writes nothing.
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -186,14 +188,35 @@ def prefetch(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         start = _address(context, builder, signature, args)
-        start = builder.bitcast(start, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [start.type, _I32, _I32, _I32])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, 'llvm.prefetch.p0')
         for offset in offsets:
-            line = builder.gep(start, [_I32(offset)])
-            builder.call(fetch, [line, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+            _fetch(builder, start, offset)
 
     return types.void(matrix, i, j, lanes), generate
+
+
+@intrinsic
+def prefetch_one(
+    _: object, array: types.Array, i: types.Integer
+) -> tuple[object, object]:
+    """Start fetching array[i], which need not exist."""
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        _: object,
+        args: Sequence[ir.Value],
+    ) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        _fetch(builder, builder.gep(data, [args[1]]), 0)
+
+    return types.void(array, types.int64), generate
+
+
+def _fetch(builder: ir.IRBuilder, address: ir.Value, offset: int) -> None:
+    line = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [_I32(offset)])
+    kind = ir.FunctionType(ir.VoidType(), [line.type, _I32, _I32, _I32])
+    fetch = cgutils.get_or_insert_function(builder.module, kind, 'llvm.prefetch.p0')
+    builder.call(fetch, [line, _I32(0), _I32(3), _I32(1)])  # read, keep, data
 
 
 def _pick(builder: Any, vector: Any, places: Any) -> Any:

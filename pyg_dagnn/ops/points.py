@@ -17,6 +17,7 @@ MAX_TREE_DIMENSIONS = 6  # with more, a tree visits most of its leaves
 TASKS_PER_THREAD = 8  # so that clouds of unequal size are shared out evenly
 
 
+@torch.compiler.disable
 def nearest(
     x: Tensor,
     y: Tensor,
@@ -29,7 +30,8 @@ def nearest(
 ) -> Tensor:
     """For each point of y, the k nearest of x in its cloud that are closer than r.
 
-    x [N, D], y [M, D] -> [2, pairs] of a number in y and one in x, nearest first.
+    x [N, D], y [M, D] -> [2, pairs] of a number in y and one in x. Without a radius,
+    the nearest come first.
     """
     if k < 0 or not r >= 0:
         raise ValueError(
@@ -73,6 +75,7 @@ def closest(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) ->
     return found
 
 
+@torch.compiler.disable
 def farthest(
     x: Tensor, ptr: Tensor | None, ratio: float | Tensor, random_start: bool
 ) -> Tensor:
@@ -164,7 +167,9 @@ def _by_tiles(
     found = np.empty((len(queries), k), np.int32)
     count = np.empty(len(queries), np.int64)
     clouds = (_columns(points), ptr, queries, query_ptr)
-    search = kernels.Search(*clouds, bound, skip_self, found, count, distance, best)
+    search = kernels.Search(
+        *clouds, bound, skip_self, r == math.inf, found, count, distance, best
+    )
     kernels.search(threads, search)
     return found, count
 

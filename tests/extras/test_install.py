@@ -123,7 +123,7 @@ def test_what_ran_before_gives_the_same(python, tmp_path):
         ]
         grads = [torch.autograd.grad(out.square().sum(), x)[0] for out in outs]
         first = scatter_argmax(x[:, 0], group)
-        scripted = torch.jit.script(nn.GCNConv(4, 2))
+        scripted = torch.jit.script(nn.GINConv(torch.nn.Linear(4, 2)))
         if 'pyg_dagnn' in sys.modules:
             scripted.save('scripted.pt')
         else:

@@ -21,6 +21,10 @@ def clouds(*sizes, width=3, dtype=torch.float64):
     return torch.rand(len(batch), width, dtype=dtype), batch
 
 
+def as_set(pairs):
+    return sorted(pairs.t().tolist())
+
+
 def by_definition(x, y, batch_x, batch_y, k, r=math.inf, loop=True):
     distance = (y[:, None].double() - x).norm(dim=2)
     distance[batch_y[:, None] != batch_x] = math.inf
@@ -41,11 +45,10 @@ def test_nearest_points_are_those_of_the_definition(k, width, search):
     assert nn.knn_graph(x, k, batch).equal(want.flip(0))
     r = 0.3 * width**0.5
     want = by_definition(x, y, batch, other, k, r)
-    assert nn.radius(x, y, r, batch, other, k).equal(want)
+    assert as_set(nn.radius(x, y, r, batch, other, k)) == as_set(want)
     want = by_definition(x, x, batch, batch, k, r, loop=False)
-    assert torch_cluster.radius_graph(x, r, batch, False, k, 'target_to_source').equal(
-        want
-    )
+    got = torch_cluster.radius_graph(x, r, batch, False, k, 'target_to_source')
+    assert as_set(got) == as_set(want)
 
 
 def test_points_far_from_the_origin_keep_their_order():

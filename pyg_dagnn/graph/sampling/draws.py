@@ -21,7 +21,7 @@ from pyg_dagnn.graph.sampling.numbering import NODE, NODE_BITS
 from pyg_dagnn.jit.buffers import array, view
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.random import below, draw_seed, stream, uniform
-from pyg_dagnn.jit.simd import pointer
+from pyg_dagnn.jit.simd import pointer, prefetch_one
 from pyg_dagnn.jit.threads import parallel_for, thread_count
 
 TASK_ROWS = 256
@@ -117,6 +117,11 @@ def _checked(relation: Relation, sources: int) -> _Graph:
 
 
 @helper
+def _of_task(task: int, rows: _Rows) -> range:
+    return range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, rows.keys.size))
+
+
+@helper
 def _time(G: _Graph, e: int) -> float:
     """A stray node gets another's time here, and is reported if it is drawn."""
     return G.time[min(max(G.col[e], 0), G.time.size - 1) if G.by_node else e]
@@ -124,7 +129,9 @@ def _time(G: _Graph, e: int) -> float:
 
 @helper
 def _measure_rows(task: int, G: _Graph, rows: _Rows, rule: Rule, fault: Array) -> None:
-    for n in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, rows.keys.size)):
+    for n in _of_task(task, rows):
+        prefetch_one(G.rowptr, rows.keys[n] & NODE)
+    for n in _of_task(task, rows):
         start, stop = entries_of(G.rowptr, G.col, rows.keys[n] & NODE, fault)
         if G.time.size and start < stop:
             low, limit = start, rule.limit[rows.keys[n] >> NODE_BITS]
@@ -239,32 +246,36 @@ def _draw_rows(
     score: Array,
     fault: Array,
 ) -> None:
+    """First all the choices, so that their columns arrive from memory together."""
     col, entry = pointer(G.col), pointer(out.entry)
     source, target = pointer(out.source), pointer(out.target)
-    for n in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, rows.keys.size)):
-        key, start, stop = rows.keys[n], rows.start[n], rows.stop[n]
-        low, high, state = rows.offset[n], rows.offset[n + 1], stream(seed, n)
-        if low == high:
-            continue
-        if rows.wanted < 0 or (high - low == stop - start and not rule.replace):
+    for n in _of_task(task, rows):
+        start, low, high = rows.start[n], rows.offset[n], rows.offset[n + 1]
+        size, state = rows.stop[n] - start, stream(seed, n)
+        if rows.wanted < 0 or low == high or (high - low == size and not rule.replace):
             for at in range(low, high):
                 entry[at] = at - low
         elif G.weight.size:
-            weight, chosen = G.weight[start:stop], out.entry[low:high]
+            weight, chosen = G.weight[start : start + size], out.entry[low:high]
             if not _by_weight(state, weight, rule.replace, chosen, score[low:high]):
-                note(fault, BAD_WEIGHT, key & NODE)
-                continue
+                note(fault, BAD_WEIGHT, rows.keys[n] & NODE)
+                return
         elif rule.replace:
             for at in range(low, high):
-                state, entry[at] = below(state, stop - start)
+                state, entry[at] = below(state, size)
         else:
-            _distinct(state, stop - start, out.entry[low:high])
-
+            _distinct(state, size, out.entry[low:high])
         for at in range(low, high):
-            e = start + entry[at]
-            if not 0 <= col[e] < G.sources:
-                note(fault, STRAY_NODE, col[e])
-            entry[at], source[at], target[at] = e, key & ~NODE | col[e], rows.first + n
+            entry[at] += start
+            prefetch_one(G.col, entry[at])
+
+    for n in _of_task(task, rows):
+        key, low, high = rows.keys[n], rows.offset[n], rows.offset[n + 1]
+        for at in range(low, high):
+            node = col[entry[at]]
+            if not 0 <= node < G.sources:
+                note(fault, STRAY_NODE, node)
+            source[at], target[at] = key & ~NODE | node, rows.first + n
         if G.time.size:
             limit = rule.limit[key >> NODE_BITS]
             if not _are_in_order(G, out.entry[low:high], limit):

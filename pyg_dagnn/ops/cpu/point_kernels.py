@@ -36,6 +36,7 @@ class Search(NamedTuple):
     query_ptr: Array
     bound: float  # of a squared distance
     skip_self: bool
+    in_order: bool
     found: Array  # [queries, k]
     length: Array  # of each row of `found`
     distance: Array  # scratch, with a row for each task
@@ -78,7 +79,7 @@ def _kth_bound(distance: Array, task: int, size: int, k: int, scratch: Array) ->
 
 @helper
 def _search_one(task: int, S: Search, i: int, start: int, size: int) -> int:
-    """Fill the query's row of `found`, nearest first, and return its length."""
+    """Fill the query's row of `found`, and return its length."""
     distance, best = pointer(S.distance[task]), pointer(S.best[task])
     found, k = pointer(S.found[i]), S.found.shape[1]
     for first in range(0, size, TILE):
@@ -87,6 +88,18 @@ def _search_one(task: int, S: Search, i: int, start: int, size: int) -> int:
     if S.skip_self and start <= i < start + size:
         distance[i - start] = math.inf
     bound, count = S.bound, 0
+    if not S.in_order:  # most often all that are within the bound fit
+        for first in range(0, size, TILE):
+            near = _at_most(bound, load(S.distance, task, first, _LANES))
+            while near and count <= k:
+                found[min(count, k - 1)] = (
+                    start + first + np.int64(trailing_zeros(near))
+                )
+                near &= near - _ONE
+                count += 1
+        if count <= k:
+            return count
+        count = 0
     if k < TILE < size:
         bound = min(bound, _kth_bound(S.distance, task, size, k, S.best))
     for first in range(0, size, TILE):
