@@ -123,6 +123,29 @@ class SAGE(Module):
         return self.convs[-1](x, edge_index)
 
 
+class Molecules(Module):
+    """Four layers of width 64, and a sum over each graph. GINE also takes the bonds."""
+
+    def __init__(self, conv, atoms, bonds):
+        super().__init__()
+        self.atoms = Linear(atoms, 64)
+        self.bonds = Linear(bonds, 64) if conv == 'GINEConv' else None
+        self.convs = ModuleList(
+            nn.GINEConv(Sequential(Linear(64, 64), ReLU(), Linear(64, 64)))
+            if self.bonds
+            else nn.GCNConv(64, 64)
+            for _ in range(4)
+        )
+        self.last = Linear(64, 2)
+
+    def forward(self, batch):
+        x = self.atoms(batch.x)
+        bonds = self.bonds(batch.edge_attr) if self.bonds else None
+        for conv in self.convs:
+            x = conv(x, batch.edge_index, bonds).relu()
+        return self.last(nn.global_add_pool(x, batch.batch))
+
+
 MODELS = {
     'GCNConv': two_layers(nn.GCNConv),
     "A user's GCN": two_layers(UsersGCN),

@@ -7,11 +7,20 @@ from itertools import groupby, product
 
 import torch
 
-from benchmarks import accelerated, epochs, grand_epoch, layers, messages, series
+from benchmarks import (
+    accelerated,
+    batches,
+    epochs,
+    extras,
+    grand_epoch,
+    layers,
+    messages,
+    series,
+)
 from benchmarks.harness import Row, publish, read, write
 from benchmarks.runs import PLANETOID
 
-ACCELERATE = 'accelerate: '
+ACCELERATE, BATCHES, EXTRAS = 'accelerate: ', 'batches: ', 'extras: '
 WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     **{f'Epoch, {name}': partial(epochs.epoch, name) for name in PLANETOID},
     **{f'DAGNNProp, {name}': partial(layers.dagnn_prop, name) for name in layers.PROPS},
@@ -40,6 +49,8 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
         ACCELERATE + name: work
         for name, work in (accelerated.WORK | messages.WORK).items()
     },
+    **{BATCHES + name: work for name, work in batches.WORK.items()},
+    **{EXTRAS + name: work for name, work in extras.WORK.items()},
 }
 # Only here is it in doubt whether a second thread pays.
 SHORT_HOPS = [
@@ -65,6 +76,8 @@ def main(arguments: list[str]) -> None:
         others = [row for row in rows if not key.items() <= row.items()]
         if threads != counts[0] and work not in SHORT_HOPS:
             continue
+        if work.startswith(EXTRAS) and not on_cpu:
+            continue
         if args.only in work and not (args.resume and len(others) < len(rows)):
             print(work, threads, flush=True)
             torch.set_num_threads(threads)
@@ -78,12 +91,12 @@ def main(arguments: list[str]) -> None:
 
     for threads, group in groupby(read(name), lambda row: row['threads']):
         works = [list(same) for _, same in groupby(group, lambda row: row['work'])]
-        theirs = [rows for rows in works if rows[0]['work'].startswith(ACCELERATE)]
-        if theirs:
-            publish(
-                f'accelerate-{args.device}', [against_each(rows) for rows in theirs]
-            )
-        works = [rows for rows in works if rows not in theirs]
+        lines = {ACCELERATE: against_each, BATCHES: against_one, EXTRAS: against_one}
+        for prefix, line in lines.items():
+            chosen = [rows for rows in works if rows[0]['work'].startswith(prefix)]
+            if chosen:
+                publish(f'{prefix[:-2]}-{args.device}', list(map(line, chosen)))
+            works = [rows for rows in works if rows not in chosen]
         table = [summary(rows[0], rows[0]['work'], rows) for rows in works]
         table[3:3] = [
             summary(row, row['work'].replace('Epoch', label), rows)
@@ -110,6 +123,18 @@ def against_each(rows: list[Row]) -> Row:
         'Torch CSR': ratios.get('PyG, torch CSR', ''),
         'DGL': ratios.get('DGL', ''),
         'Peak MiB: ours / PyG': ' / '.join(f'{float(r["MiB"]):,.0f}' for r in rows[:2]),
+    }
+
+
+def against_one(rows: list[Row]) -> Row:
+    ours, *rivals = rows
+    ratios = (
+        f'{float(r["ms"]) / float(ours["ms"]):.2f}× {r["contender"]}' for r in rivals
+    )
+    return {
+        'Work': ours['work'].partition(': ')[2],
+        'Ours, ms': float(ours['ms']),
+        'Speed': '; '.join(ratios),
     }
 
 
