@@ -7,6 +7,7 @@ from pyg_dagnn import extras
 
 if TYPE_CHECKING:
     from pyg_dagnn.acceleration import accelerate, compare, routes
+    from pyg_dagnn.batching import hops
     from pyg_dagnn.nn import (
         APPNP,
         DAGNN,
@@ -49,6 +50,7 @@ __all__ = [
     'compare',
     'extras',
     'fit',
+    'hops',
     'routes',
 ]
 
@@ -61,6 +63,7 @@ def __getattr__(name: str) -> object:
         'accelerate': 'acceleration',
         'compare': 'acceleration',
         'routes': 'acceleration',
+        'hops': 'batching',
         'TrainConfig': 'training',
         'fit': 'training',
         'NodePredictor': 'prediction.predictor',
