@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.nn import Module
 from torch.nn.modules import module as registry
 from torch.overrides import TorchFunctionMode
+from torch.utils.data import DataLoader
 
 Context = Callable[[], AbstractContextManager[object]]
 _HOOKS = ('forward_pre_hooks', 'forward_hooks', 'backward_pre_hooks', 'backward_hooks')
@@ -35,6 +36,7 @@ _PRIVATE = {
         *(f'_{name}' for name in _HOOKS),
         '_replicate_for_data_parallel',
     ],
+    DataLoader: ['_get_iterator'],
     registry: [f'_global_{name}' for name in _HOOKS],
 }
 
@@ -112,8 +114,9 @@ def swap(a: Tensor, b: Tensor) -> bool:
     return True
 
 
-# Modules
+# Loaders and modules
 
+ITERATOR = '_get_iterator'  # which starts an epoch
 CALL = '_call_impl'  # which runs a module's hooks and its `forward`
 REPLICATE = '_replicate_for_data_parallel'
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import torch
 from torch.nn import Module
+from torch.utils.data import DataLoader
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import internals
@@ -17,30 +18,37 @@ from pyg_dagnn.acceleration import layers
 from pyg_dagnn.acceleration.features import MAX_CALLS, WATCH, Watch
 from pyg_dagnn.acceleration.scope import CURRENT, Memory, Scope, current_scope
 from pyg_dagnn.acceleration.stand_in import StandIn, replaced
+from pyg_dagnn.batching import loaders
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import own_methods
 from pyg_dagnn.dispatch.routing import PYG, Route
 from pyg_dagnn.ops.nonzeros import FINDINGS, Findings
 
 M = TypeVar('M', bound=Module)
+T = TypeVar('T', bound=Module | loaders.Loader)
 Function = Callable[..., object]
 
 
-def accelerate(model: M, enabled: bool = True, *, dropout: bool = True) -> M:
+def accelerate(model: T, enabled: bool = True, *, dropout: bool = True) -> T:
     r"""Run a PyG model faster, with its code unchanged and its results up to rounding.
 
     Each `message` is recorded and planned, so that it needs no tensor with a row for
     each edge. Dropout and linear layers visit only the non-zeros of sparse features.
+    A `DataLoader` gives the same batches, without a loop over their graphs.
 
     Args:
-        model: Any module, or a single layer. It is changed in place, and returned.
+        model: Any module, a single layer or a loader. It is changed, and returned.
         enabled: If false, put it back as it was.
         dropout: Draw the masks for sparse features and for attention in the kernels.
             They have torch's distribution, but a seed gives others than torch's.
     """
+    if isinstance(model, DataLoader):
+        loaders.switch(model, enabled)
+        return model
     if not isinstance(model, Module):
         raise TypeError(
-            f'accelerate takes a torch.nn.Module, got {type(model).__name__}.'
+            'accelerate takes a DataLoader or a torch.nn.Module, got '
+            f'{type(model).__name__}.'
         )
     if enabled and isinstance(model, torch.jit.ScriptModule):
         raise TypeError('A scripted model cannot be accelerated. Pass the original.')

@@ -14,6 +14,7 @@ from pyg_dagnn.internals import is_hooked, own_parameters
 
 LinearLayer = Linear | torch.nn.Linear
 _WITHOUT_GRADIENTS = LabelPropagation.forward  # which PyG wraps in `no_grad`
+KNOWN_VERSIONS = ('2.6.', '2.7.', '2.8.')  # of PyG, whose code we have checked
 LIBRARIES = ('torch.', 'torch_geometric.', 'pyg_dagnn.')
 
 
@@ -23,7 +24,7 @@ def is_plain(x: object) -> bool:
     return is_usual and x.layout == torch.strided  # type: ignore[attr-defined]
 
 
-def overrides(module: Module, cls: type[Module], method: str) -> bool:
+def overrides(module: object, cls: type, method: str) -> bool:
     """Whether a subclass, the instance or a patch has replaced a method of `cls`."""
     function = getattr(cls, method)
     if getattr(type(module), method) is not function or method in module.__dict__:

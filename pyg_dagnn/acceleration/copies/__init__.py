@@ -20,10 +20,9 @@ from pyg_dagnn.acceleration.copies import attention, namesakes, relations
 from pyg_dagnn.acceleration.copies.checks import Refused
 from pyg_dagnn.acceleration.scope import Scope
 from pyg_dagnn.dispatch import routing
-from pyg_dagnn.dispatch.modules import is_unchanged
+from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, is_unchanged
 from pyg_dagnn.internals import own_buffers, own_parameters
 
-KNOWN_VERSIONS = ('2.6.', '2.7.', '2.8.')
 _STEPS = (
     'message',
     'aggregate',

@@ -1,0 +1,95 @@
+"""PyG's `Batch`, from attributes that have been joined already."""
+
+import copy
+import functools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.collate import _batch_and_ptr
+from torch_geometric.data.data import BaseData
+from torch_geometric.data.storage import BaseStorage
+
+Array = np.ndarray
+
+
+class Assembly:
+    """A batch of `count` graphs with the stores of `like`."""
+
+    def __init__(
+        self, like: BaseData, count: int, follow_batch: Collection[str]
+    ) -> None:
+        cls = type(like)
+        is_plain = cls in (Data, HeteroData)
+        self.batch = copy.copy(_empty(cls)) if is_plain else Batch(_base_cls=cls)
+        self.batch.stores_as(like)
+        self.batch._num_graphs = count
+        self.batch._slice_dict = self._slices = {}
+        self.batch._inc_dict = self._incs = {}
+        self._count = count
+        self._followed = follow_batch
+
+    def add_tensor(
+        self,
+        store: BaseStorage,
+        key: str,
+        joined: Tensor,
+        dim: int,
+        sizes: Array,
+        steps: Array | None,
+    ) -> None:
+        """Graph g has sizes[g] along `dim`, and raises all later ones by steps[g].
+
+        `joined` is changed in place. `steps` is [graphs], or [graphs, 2, 1] for edges.
+        """
+        incs = (
+            np.zeros(self._count, np.int64)
+            if steps is None
+            else steps.cumsum(0) - steps
+        )
+        if steps is not None:
+            each = np.repeat(incs.reshape(self._count, -1).T, sizes, 1)
+            joined.movedim(dim, -1).add_(torch.from_numpy(each).squeeze(0))
+        self.add(store, key, joined, _offsets(sizes), _owned(incs))
+
+    def add(
+        self, store: BaseStorage, key: str, value: object, slices: object, incs: object
+    ) -> None:
+        store[key] = value
+        for known, part in (self._slices, slices), (self._incs, incs):
+            (known if store._key is None else known.setdefault(store._key, {}))[key] = (
+                part
+            )
+        if key not in self._followed:
+            return
+        if isinstance(slices, Tensor) and slices.dim() == 1:
+            vectors = torch.repeat_interleave(slices.diff()), slices.clone()
+        else:
+            vectors = _batch_and_ptr(slices)
+        store[f'{key}_batch'], store[f'{key}_ptr'] = vectors
+
+    def add_num_nodes(self, store: BaseStorage, counts: Sequence[int]) -> None:
+        store._num_nodes = counts
+        store.num_nodes = sum(counts)
+
+    def add_batch_vector(self, store: BaseStorage, counts: Array) -> None:
+        store['batch'] = _owned(np.repeat(np.arange(self._count), counts))
+        store['ptr'] = _offsets(counts)
+
+
+@functools.cache
+def _empty(cls: type[BaseData]) -> Batch:
+    """PyG builds a class and reads a signature for each new batch."""
+    return Batch(_base_cls=cls)
+
+
+def _offsets(sizes: Array) -> Tensor:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=offsets[1:])
+    return _owned(offsets)
+
+
+def _owned(numbers: Array) -> Tensor:
+    return torch.from_numpy(numbers).clone()
