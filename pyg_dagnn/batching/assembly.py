@@ -12,7 +12,10 @@ from torch_geometric.data.collate import _batch_and_ptr
 from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import BaseStorage
 
-Array = np.ndarray
+from pyg_dagnn.batching import kernels
+from pyg_dagnn.batching.rules import Unusual
+from pyg_dagnn.jit.buffers import view
+from pyg_dagnn.jit.compiler import Array
 
 
 class Assembly:
@@ -25,9 +28,11 @@ class Assembly:
         is_plain = cls in (Data, HeteroData)
         self.batch = copy.copy(_empty(cls)) if is_plain else Batch(_base_cls=cls)
         self.batch.stores_as(like)
+        self._slices: dict[object, object] = {}
+        self._incs: dict[object, object] = {}
         self.batch._num_graphs = count
-        self.batch._slice_dict = self._slices = {}
-        self.batch._inc_dict = self._incs = {}
+        self.batch._slice_dict = self._slices
+        self.batch._inc_dict = self._incs
         self._count = count
         self._followed = follow_batch
 
@@ -44,24 +49,33 @@ class Assembly:
 
         `joined` is changed in place. `steps` is [graphs], or [graphs, 2, 1] for edges.
         """
-        incs = (
-            np.zeros(self._count, np.int64)
-            if steps is None
-            else steps.cumsum(0) - steps
+        if steps is None:
+            incs = torch.zeros(self._count, dtype=torch.int64, device='cpu')
+            self.add(store, key, joined, _offsets(sizes), incs)
+            return
+        dim %= joined.dim()
+        is_pair = joined.shape[:-1] == (2,) and dim == 1
+        is_index = joined.dtype == torch.int64 and joined.is_contiguous()
+        if not (is_index and (steps.ndim == 1 or is_pair)):
+            raise Unusual
+        before = steps.cumsum(0) - steps
+        shape = (
+            joined.shape[:dim].numel(),
+            joined.size(dim),
+            joined.shape[dim + 1 :].numel(),
         )
-        if steps is not None:
-            each = np.repeat(incs.reshape(self._count, -1).T, sizes, 1)
-            joined.movedim(dim, -1).add_(torch.from_numpy(each).squeeze(0))
-        self.add(store, key, joined, _offsets(sizes), _owned(incs))
+        kernels.shift(
+            view(joined).reshape(shape), sizes, before.reshape(self._count, -1)
+        )
+        self.add(store, key, joined, _offsets(sizes), _owned(before))
 
     def add(
         self, store: BaseStorage, key: str, value: object, slices: object, incs: object
     ) -> None:
         store[key] = value
         for known, part in (self._slices, slices), (self._incs, incs):
-            (known if store._key is None else known.setdefault(store._key, {}))[key] = (
-                part
-            )
+            own = known if store._key is None else known.setdefault(store._key, {})
+            own[key] = part  # type: ignore[index]
         if key not in self._followed:
             return
         if isinstance(slices, Tensor) and slices.dim() == 1:
@@ -75,7 +89,7 @@ class Assembly:
         store.num_nodes = sum(counts)
 
     def add_batch_vector(self, store: BaseStorage, counts: Array) -> None:
-        store['batch'] = _owned(np.repeat(np.arange(self._count), counts))
+        store['batch'] = _owned(np.arange(self._count).repeat(counts))
         store['ptr'] = _offsets(counts)
 
 

@@ -3,6 +3,7 @@
 Nothing is kept between batches, so each one reads the data set as it is then.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -10,11 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import Subset
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
-from torch_geometric.data.storage import N_KEYS, BaseStorage, EdgeStorage, NodeStorage
+from torch_geometric.data.storage import BaseStorage, NodeStorage
 
-from pyg_dagnn.batching.assembly import Array, Assembly
-from pyg_dagnn.batching.joining import Unusual
+from pyg_dagnn.batching import kernels, rules
+from pyg_dagnn.batching.assembly import Assembly
+from pyg_dagnn.batching.rules import Unusual
 from pyg_dagnn.dispatch.modules import overrides
+from pyg_dagnn.jit.buffers import can_view, view
+from pyg_dagnn.jit.compiler import Array
 
 
 def whole_of(dataset: object) -> InMemoryDataset | None:
@@ -25,21 +29,15 @@ def whole_of(dataset: object) -> InMemoryDataset | None:
         type(dataset), '__getitems__'
     ):
         return None
-    if any(
+    if '_data' not in vars(dataset) or any(
         overrides(dataset, InMemoryDataset, name) for name in ('get', '__getitem__')
     ):
         return None
-    cls = type(getattr(dataset, '_data', None))
-    if (
-        cls not in (Data, HeteroData)
-        or dataset.transform is not None
-        or dataset.len() == 1
+    if type(dataset._data) not in (Data, HeteroData) or not rules.apply_to(
+        dataset._data
     ):
         return None
-    is_own = any(
-        overrides(dataset._data, cls, name) for name in ('__inc__', '__cat_dim__')
-    )
-    return None if is_own else dataset
+    return dataset if dataset.transform is None and dataset.slices is not None else None
 
 
 def gather(
@@ -55,15 +53,29 @@ def gather(
     data = whole._data
     parts = {store._key: _Part(whole, store, graphs) for store in data.stores}
     _check_cached(whole, graphs, parts)
+
+    def nodes(kind: str | None) -> Array:
+        if kind not in parts:
+            raise Unusual
+        return parts[kind].node_counts()
+
     out = Assembly(data, len(graphs), follow_batch)
     for store, part in zip(out.batch.stores, parts.values()):
-        for key in part.ranges:
-            if key not in exclude_keys:
-                part.add(key, out, store, _steps(key, part, parts))
+        for key, (_, sizes) in part.ranges.items():
+            if key in exclude_keys:
+                continue
+            if key in part.dims:
+                steps = rules.steps(store, key, nodes)
+                out.add_tensor(
+                    store, key, part.joined(key), part.dims[key], sizes, steps
+                )
+            else:
+                names = [part.store[key][g] for g in graphs.tolist()]
+                out.add(store, key, names, torch.arange(len(names) + 1), None)
         if part.num_nodes is not None and 'num_nodes' not in exclude_keys:
             out.add_num_nodes(store, part.num_nodes)
         if isinstance(store, NodeStorage):
-            out.add_batch_vector(store, part.counts())
+            out.add_batch_vector(store, part.node_counts())
     return out.batch
 
 
@@ -75,7 +87,7 @@ class _Part:
     ) -> None:
         self.store = store
         self.graphs = graphs
-        self.ranges: dict[str, tuple[Array, Array]] = {}  # starts and sizes
+        self.ranges: dict[str, tuple[Array, Array]] = {}  # all offsets, and our sizes
         self.dims: dict[str, int] = {}  # of the tensors
         slices = (
             dataset.slices if store._key is None else dataset.slices.get(store._key)
@@ -88,43 +100,43 @@ class _Part:
             value = store._mapping.get(key)
             if 'batch' in key or key == 'ptr' or not _is_usual(value, offsets):
                 raise Unusual
-            offsets = offsets.numpy()
-            starts = offsets[graphs]
-            self.ranges[key] = starts, offsets[graphs + 1] - starts
             if isinstance(value, Tensor):
                 self.dims[key] = dataset._data.__cat_dim__(key, value, store)
+            length = value.size(self.dims[key]) if key in self.dims else len(value)
+            self.ranges[key] = view(offsets), np.empty(len(graphs), np.int64)
+            if not kernels.measure(
+                self.ranges[key][0], graphs, length, self.ranges[key][1]
+            ):
+                raise Unusual
         given = store.__dict__.get('_num_nodes')
         self.num_nodes = None if given is None else [given[g] for g in graphs.tolist()]
 
-    def counts(self) -> Array:
-        """Each graph's nodes, where PyG's way to find them is the plain one."""
+    def node_counts(self) -> Array:
         if self.num_nodes is not None:
             return np.array(self.num_nodes, np.int64)
-        key = next((key for key in self.dims if key in N_KEYS), None)
-        if key not in ('x', 'pos'):
+        if (key := rules.node_key(self.dims)) is None:
             raise Unusual
         return self.ranges[key][1]
 
-    def add(
-        self, key: str, out: Assembly, store: BaseStorage, steps: Array | None
-    ) -> None:
-        value, (starts, sizes) = self.store[key], self.ranges[key]
-        if key not in self.dims:
-            names = [value[g] for g in self.graphs.tolist()]
-            out.add(store, key, names, torch.arange(len(names) + 1), None)
-            return
-        if steps is not None and (
-            value.dtype != torch.int64 or not _fits(value, steps)
-        ):
-            raise Unusual
-        places = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
-        places += np.arange(len(places))
-        dim, index = self.dims[key], torch.from_numpy(places)
-        if dim == 0:
-            joined = value.index_select(0, index)
-        else:  # where `index_select` goes number by number
-            joined = value.gather(dim, index.expand(*value.shape[:-1], -1))
-        out.add_tensor(store, key, joined, dim, sizes, steps)
+    def joined(self, key: str) -> Tensor:
+        whole, (offsets, sizes) = self.store[key], self.ranges[key]
+        shape, dim = list(whole.shape), self.dims[key] % whole.dim()
+        shape[dim] = int(sizes.sum())
+        if whole.requires_grad or not can_view(whole):  # such as some of x's columns
+            first = offsets[self.graphs] - (sizes.cumsum() - sizes)
+            places = first.repeat(sizes) + np.arange(shape[dim])
+            return whole.index_select(dim, torch.from_numpy(places))
+        out = whole.new_empty(shape)
+        if out.numel():
+            rows, unit = (
+                math.prod(shape[:dim]),
+                math.prod(shape[dim + 1 :]) * whole.itemsize,
+            )
+            source, target = (
+                view(x).reshape(rows, -1).view(np.uint8) for x in (whole, out)
+            )
+            kernels.copy(source, offsets, self.graphs, unit, target)
+        return out
 
     def matches(self, stores: Sequence[BaseStorage], chosen: Array) -> bool:
         """Whether these stores of the chosen graphs are still views of the whole."""
@@ -145,7 +157,8 @@ class _Part:
 
     def _are_views(self, key: str, values: list[Tensor], chosen: Array) -> bool:
         whole, dim = self.store[key], self.dims[key]
-        starts, sizes = (each[chosen] for each in self.ranges[key])
+        offsets, sizes = self.ranges[key]
+        starts, sizes = offsets[self.graphs[chosen]], sizes[chosen]
         if set(map(type, values)) != {Tensor}:
             return False
         addresses = whole.data_ptr() + starts * whole.stride(dim) * whole.element_size()
@@ -163,39 +176,18 @@ def _numbers(dataset: object, whole: InMemoryDataset, indices: Sequence[int]) ->
         indices, dataset = [dataset.indices[i] for i in indices], dataset.dataset
     own = whole.indices()
     graphs = np.array([own[i] for i in indices])
-    if graphs.dtype != np.int64 or graphs.ndim != 1 or graphs.min() < 0:
+    if graphs.dtype != np.int64 or graphs.ndim != 1:
         raise Unusual
     return graphs
 
 
 def _is_usual(value: object, offsets: object) -> bool:
     """A dense tensor, or a string for each graph."""
-    if type(offsets) is not Tensor or offsets.dim() != 1 or not offsets.is_cpu:
+    if type(offsets) is not Tensor or offsets.dim() != 1 or not can_view(offsets):
         return False
     if type(value) is Tensor:
         return value.is_cpu and value.layout == torch.strided and not value.is_nested
     return type(value) is list and type(value[0]) is str
-
-
-def _steps(key: str, part: _Part, parts: Mapping[object, _Part]) -> Array | None:
-    """The `__inc__` of `Data` and of `HeteroData`, for all the graphs at once."""
-    kind = part.store._key
-    if key not in part.dims:
-        return None
-    if kind is None:
-        is_index = isinstance(part.store, EdgeStorage) and (
-            'index' in key or key == 'face'
-        )
-        return part.counts() if is_index else None
-    if not isinstance(part.store, EdgeStorage) or 'index' not in key:
-        return None
-    if not {kind[0], kind[-1]} <= parts.keys():
-        raise Unusual
-    return np.stack([parts[kind[0]].counts(), parts[kind[-1]].counts()], 1)[..., None]
-
-
-def _fits(value: Tensor, steps: Array) -> bool:
-    return steps.ndim == 1 or value.shape[:-1] == (2,)
 
 
 def _check_cached(

@@ -1,5 +1,7 @@
 """A batch from a list of graphs, which may have changed since the last one."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -10,11 +12,10 @@ from torch_geometric.data.collate import _collate
 from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
-from pyg_dagnn.batching.assembly import Array, Assembly
-
-
-class Unusual(Exception):
-    """PyG has to collate these graphs, or to raise its error."""
+from pyg_dagnn.batching import rules
+from pyg_dagnn.batching.assembly import Assembly
+from pyg_dagnn.batching.rules import Unusual
+from pyg_dagnn.jit.compiler import Array
 
 
 def join(
@@ -25,12 +26,18 @@ def join(
     """What `Batch.from_data_list` gives."""
     if isinstance(graphs[0], Batch) or len(set(map(type, graphs))) > 1:
         raise Unusual
-    out = Assembly(graphs[0], len(graphs), follow_batch)
-    if len({len(graph.stores) for graph in graphs}) > 1:
+    by_type: dict[object, list[BaseStorage]] = defaultdict(list)
+    for graph in graphs:
+        for store in graph.stores:
+            by_type[store._key].append(store)
+    if any(len(stores) != len(graphs) for stores in by_type.values()):
         raise Unusual
-    for store, *stores in zip(out.batch.stores, *(graph.stores for graph in graphs)):
-        if any(each._key != store._key for each in stores):
-            raise Unusual
+    is_plain = rules.apply_to(graphs[0])
+    nodes = functools.cache(lambda kind: _node_counts(by_type[kind], is_plain))
+
+    out = Assembly(graphs[0], len(graphs), follow_batch)
+    for store in out.batch.stores:
+        stores = by_type[store._key]
         mappings = [each._mapping for each in stores]
         for key in mappings[0]:
             if key in exclude_keys or key == 'ptr':
@@ -38,55 +45,59 @@ def join(
             values = [mapping[key] for mapping in mappings]
             if key == 'num_nodes':
                 out.add_num_nodes(store, values)
-            elif not _add_tensors(out, store, key, values, graphs, stores):
+            elif not _are_dense(values):
                 out.add(store, key, *_collate(key, values, graphs, stores, True))
-        if isinstance(stores[0], NodeStorage) and stores[0].can_infer_num_nodes:
-            out.add_batch_vector(
-                store, np.array([int(s.num_nodes or 0) for s in stores])
-            )
+            else:
+                dim = graphs[0].__cat_dim__(key, values[0], stores[0])
+                if dim is None or values[0].dim() == 0:
+                    values, dim = [value.unsqueeze(0) for value in values], dim or 0
+                if is_plain and 'batch' not in key:
+                    steps = rules.steps(store, key, nodes)
+                else:
+                    steps = _own_steps(key, values, graphs, stores)
+                sizes = np.array([value.shape[dim] for value in values])
+                out.add_tensor(store, key, torch.cat(values, dim), dim, sizes, steps)
+        if isinstance(store, NodeStorage) and stores[0].can_infer_num_nodes:
+            out.add_batch_vector(store, nodes(store._key))
     return out.batch
 
 
-def _add_tensors(
-    out: Assembly,
-    store: BaseStorage,
+def _are_dense(values: list[Tensor]) -> bool:
+    first = values[0]
+    if isinstance(first, Tensor) and not first.is_cpu:
+        raise Unusual  # and `batch` goes to its device
+    is_dense = type(first) is Tensor and first.layout == torch.strided
+    return is_dense and not first.is_nested and set(map(type, values)) == {Tensor}
+
+
+def _node_counts(stores: Sequence[BaseStorage], is_plain: bool) -> Array:
+    if not stores:
+        raise Unusual
+    mappings = [store._mapping for store in stores]
+    key = rules.node_key(mappings[0]) if 'num_nodes' not in mappings[0] else None
+    if is_plain and key and len(set(map(tuple, mappings))) == 1:
+        values = [mapping[key] for mapping in mappings]
+        if _are_dense(values):
+            return np.array([value.shape[0] for value in values])
+    counts = [store.num_nodes for store in stores]
+    if set(map(type, counts)) != {int}:
+        raise Unusual
+    return np.array(counts)
+
+
+def _own_steps(
     key: str,
     values: list[Tensor],
     graphs: Sequence[BaseData],
     stores: Sequence[BaseStorage],
-) -> bool:
-    """Join them first and raise them once, if they are plain tensors."""
-    first = values[0]
-    if isinstance(first, Tensor) and not first.is_cpu:
-        raise Unusual  # and `batch` goes to its device
-    if (
-        set(map(type, values)) != {Tensor}
-        or first.layout != torch.strided
-        or first.is_nested
-    ):
-        return False
-    dim = graphs[0].__cat_dim__(key, first, stores[0])
-    if dim is None or first.dim() == 0:
-        values, dim = [value.unsqueeze(0) for value in values], dim or 0
-    joined = torch.cat(values, dim)
+) -> Array | None:
+    """A number for each graph, or one for its sources and one for its targets."""
     given = [g.__inc__(key, value, s) for g, value, s in zip(graphs, values, stores)]
-    steps: Array | None
-    if set(map(type, given)) == {int}:
-        steps = np.array(given) if any(given[:-1]) else None
-    elif _are_pairs(given) and joined.shape[:-1] == (2,) and dim % 2 == 1:
-        steps = torch.stack(given).numpy()
-    else:
-        return False
-    if steps is not None and joined.dtype != torch.int64:
-        return False  # PyG may promote them
-    sizes = np.array([value.shape[dim] for value in values])
-    out.add_tensor(store, key, joined, dim, sizes, steps)
-    return True
-
-
-def _are_pairs(steps: Sequence[object]) -> bool:
-    """One for the sources and one for the targets."""
-    return all(
-        isinstance(step, Tensor) and step.shape == (2, 1) and step.dtype == torch.int64
-        for step in steps
-    )
+    kinds = set(map(type, given))
+    if kinds == {int}:
+        return np.array(given) if any(given[:-1]) else None
+    if kinds == {Tensor} and {(x.shape, x.dtype) for x in given} == {
+        ((2, 1), torch.int64)
+    }:
+        return torch.stack(given).numpy()
+    raise Unusual

@@ -17,7 +17,8 @@ from torch_geometric.loader.dataloader import Collater
 
 from pyg_dagnn import internals
 from pyg_dagnn.batching.gathering import gather, whole_of
-from pyg_dagnn.batching.joining import Unusual, join
+from pyg_dagnn.batching.joining import join
+from pyg_dagnn.batching.rules import Unusual
 from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, is_unchanged
 
 Loader = DataLoader[object]

@@ -49,6 +49,11 @@ def array(*shape: int, dtype: DTypeLike) -> Array:
     return view(empty(*shape, dtype=_TORCH[np.dtype(dtype)]))
 
 
+def can_view(x: Tensor) -> bool:
+    """Whether `view` takes it without a copy."""
+    return x.is_cpu and x.dtype in _NUMPY and x.is_contiguous()
+
+
 def view(x: Tensor) -> Array:
     """The tensor's numbers in C order, without a copy if they are so already."""
     if not (x.data_ptr() and x.is_contiguous()) or x.is_neg():

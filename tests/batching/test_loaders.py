@@ -69,6 +69,7 @@ KINDS = {  # each with whether its tensors can be gathered from a data set
     'no_nodes': (lambda n: Data(y=torch.ones(n)), False),
     'EdgeIndex': (lambda n: Data(torch.ones(n), EdgeIndex([[0], [n - 1]])), False),
     'adj_t': (lambda n: transforms.ToSparseTensor()(molecule(n)), False),
+    'shifted': (lambda n: molecule(n, Pair, shift=torch.zeros(1)), False),
     'subclass': (
         lambda n: molecule(
             n,
@@ -77,7 +78,6 @@ KINDS = {  # each with whether its tensors can be gathered from a data set
             link_index=torch.randint(n, (2, 2)),
             table=torch.randn(2, 2),
             tag=torch.tensor([[1, 2]]),
-            shift=torch.zeros(1),
         ),
         False,
     ),
@@ -175,6 +175,7 @@ def test_an_edit_of_a_batch_stays_there(holder, size):
 EDITS = {
     'in_place': lambda d: d[8].x.numpy().fill(7),
     'rebound': lambda d: setattr(d._data, 'x', d._data.x + 1),
+    'columns': lambda d: setattr(d._data, 'x', d._data.x[:, 1:]),
     'deleted': lambda d: delattr(d._data, 'edge_attr'),
     'transform': lambda d: setattr(d, 'transform', transforms.Constant()),
     'indices': lambda d: setattr(d, '_indices', range(8, -1, -1)),
