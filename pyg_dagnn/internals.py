@@ -26,6 +26,7 @@ _PRIVATE = {
         _C._is_any_autocast_enabled _C._is_fwd_grad_enabled _C._swap_tensor_impl
         _C._len_torch_dispatch_stack _C._len_torch_function_stack
         _C._pop_torch_function_stack _C._push_on_torch_function_stack
+        _foreach_add_ _fused_adam_
         _convert_indices_from_coo_to_csr autograd.forward_ad._current_level
         _functorch.pyfunctorch.temporarily_clear_interpreter_stack
         utils._python_dispatch.is_in_torch_dispatch_mode utils._pytree.tree_leaves
@@ -111,6 +112,29 @@ def swap(a: Tensor, b: Tensor) -> bool:
         torch._C._swap_tensor_impl(a, b)
     except RuntimeError:  # it holds a weak reference
         return False
+    return True
+
+
+def step_again(optimizer: torch.optim.Adam) -> bool:
+    """A step of a plain fused Adam, without its Python. False if it has to take it."""
+    (group,) = optimizer.param_groups
+    weights = group['params']
+    grads, states = [p.grad for p in weights], list(map(optimizer.state.get, weights))
+    is_usual = all(p.is_cpu and p.dtype == torch.float32 for p in weights)
+    if not (group['fused'] and is_usual and all(states)) or any(
+        g is None for g in grads
+    ):
+        return False
+    steps, *moments = (
+        [s[k] for s in states] for k in ('step', 'exp_avg', 'exp_avg_sq')
+    )  # type: ignore[index]
+    settings = {
+        k: group[k] for k in ('lr', 'weight_decay', 'eps', 'amsgrad', 'maximize')
+    }
+    settings['beta1'], settings['beta2'] = group['betas']
+    with torch.no_grad():
+        torch._foreach_add_(steps, 1)
+        torch._fused_adam_(weights, grads, *moments, [], steps, **settings)  # type: ignore[call-overload]
     return True
 
 

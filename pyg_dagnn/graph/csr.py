@@ -67,15 +67,15 @@ class CSR:
         x = x.detach()
         if x.layout == torch.sparse_csr:  # compressed already, but torch checks nothing
             rowptr, col, value = x.crow_indices(), x.col_indices(), x.values()
-            check_rows(rowptr, col, value, x.size(1))
+            col = _checked_copy(rowptr, col, value, x.size(1))
             rowptr = _copy(rowptr, torch.int64)
         else:
             entries = x.to_sparse_coo().coalesce()
             (row, col), value = entries.indices(), entries.values()
             check_range(row, x.size(0))
             check_range(col, x.size(1))
-            rowptr = rows_to_offsets(row, x.size(0))
-        matrix = cls(rowptr, _copy(col, torch.int32), _copy(value, dtype), x.size(1))
+            rowptr, col = rows_to_offsets(row, x.size(0)), _copy(col, torch.int32)
+        matrix = cls(rowptr, col, _copy(value, dtype), x.size(1))
         matrix.origin = x
         return matrix
 
@@ -140,6 +140,15 @@ class CSR:
 
 def _copy(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def _checked_copy(rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> Tensor:
+    if col.is_cpu and col.size(0) == value.size(0) and cols <= MAX_NODES:
+        out = empty(col.size(0), dtype=torch.int32)
+        if kernels.copy_if_valid(view(rowptr), view(col), cols, view(out)):
+            return out
+    check_rows(rowptr, col, value, cols)
+    return _copy(col, torch.int32)
 
 
 def offsets_of(index: Tensor, size: int | None = None) -> Tensor:

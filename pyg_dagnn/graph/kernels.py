@@ -93,6 +93,18 @@ def transpose(
 
 
 @kernel
+def copy_if_valid(rowptr: Array, col: Array, cols: int, out: Array) -> bool:
+    """Copy the columns and check all of a caller's matrix, in one pass."""
+    is_valid = rowptr.size > 0 and rowptr[0] == 0 and rowptr[-1] == col.size
+    for i in range(rowptr.size - 1):
+        is_valid &= rowptr[i] <= rowptr[i + 1]
+    for e in range(col.size):
+        is_valid &= (col[e] >= 0) & (col[e] < cols)
+        out[e] = col[e]
+    return is_valid
+
+
+@kernel
 def take(x: Array, index: Array, out: Array) -> None:
     """On single numbers, `index_select` is several times slower."""
     numbers = pointer(x)

@@ -21,6 +21,8 @@ from pyg_dagnn.ops.cpu.padding import resized
 from pyg_dagnn.ops.dropout import drop_entries
 from pyg_dagnn.ops.hops import check_operands, hop
 
+MOVE_WORK = 8  # moving one number by itself costs so many multiply-adds
+
 
 def sparse_linear(
     x: CSR, weight: Tensor, bias: Tensor | None, p: float, seed: int | None = None
@@ -63,7 +65,7 @@ def by_feature(weight: Tensor, width: int) -> Array:
     numbers = view(weight)
     out = array(weight.size(1), width, dtype=numbers.dtype)
     out[:, len(weight) :] = 0
-    kernels.transpose(numbers, out)
+    kernels.transpose(thread_count(MOVE_WORK * out.size), numbers, out)
     return out
 
 
@@ -72,7 +74,7 @@ def like_weight(grad: Array, weight: Tensor) -> Tensor:
     if grad.shape[1] == len(weight) and weight.t().is_contiguous():
         return tensor(grad.T)
     out = array(*weight.shape, dtype=grad.dtype)
-    kernels.transpose(grad, out)
+    kernels.transpose(thread_count(MOVE_WORK * out.size), grad, out)
     return tensor(out)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_dagnn.internals import step_again
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.consistency import consistent_loss
 from pyg_dagnn.training.objective import REGRESS
@@ -42,7 +43,7 @@ class Step:
 
     def _run(self) -> Tensor:
         task = self.task
-        task.model.train()
+        task.set_training(True)
         torch.clear_autocast_cache()  # copies made under no_grad pass no gradient
         with torch.enable_grad():
             if self.config.consistency:
@@ -50,13 +51,14 @@ class Step:
             else:
                 loss = task.training_loss()
         task.backward(loss)
-        self.optimizer.step()
+        if not step_again(self.optimizer):
+            self.optimizer.step()
         for parameter in self.parameters:
             parameter.grad = None
         # Fused Adam tells neither autograd nor autocast that the weights have changed.
         torch.autograd.graph.increment_version(self.parameters)
         torch.clear_autocast_cache()
-        task.model.eval()
+        task.set_training(False)
         return task.total(torch.cat([loss.detach()[None], task.evaluate()]))
 
 

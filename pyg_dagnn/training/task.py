@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.dispatch.modules import own_methods
+from pyg_dagnn.dispatch.modules import overrides, own_methods
 from pyg_dagnn.graph.edges import warn_of_other_weights
 from pyg_dagnn.internals import is_hooked, uncompiled
 from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
@@ -30,6 +30,8 @@ SPLITS = ('train_mask', 'val_mask', 'test_mask')
 
 class Task:
     """Checks `data` once, and never changes it. Train inside `with task`."""
+
+    _flagged: Sequence[Module] = ()  # all modules, if `train` only sets their flags
 
     def __init__(self, model: Module, data: Data) -> None:
         self.model, self.data, self.x = model, data, data.x
@@ -69,7 +71,18 @@ class Task:
 
     def renew(self) -> None:
         """Read the features again. A scan lasts while only our own code runs."""
-        self.constant.renew(is_safe=runs_library_code(self.model))
+        is_ours = runs_library_code(self.model)
+        self.constant.renew(is_safe=is_ours)
+        modules = list(self.model.modules())
+        is_plain = is_ours and not any(overrides(m, Module, 'train') for m in modules)
+        self._flagged = modules if is_plain else []
+
+    def set_training(self, mode: bool) -> None:
+        """`model.train(mode)`, which takes a twentieth of a small epoch."""
+        if not self._flagged:
+            self.model.train(mode)
+        for module in self._flagged:
+            module.__dict__['training'] = mode
 
     def then_renew(self, on_epoch: Callable[[T], object] | None) -> Callable[[T], None]:
         """A user's callback, which may have changed the features."""

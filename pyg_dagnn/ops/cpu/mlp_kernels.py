@@ -224,15 +224,22 @@ def scatter(threads: int, *args: Any) -> None:
     parallel_for(_scatter, len(args[-2]), threads, args)
 
 
-@kernel
-def transpose(x: Array, out: Array) -> None:
-    """out = x^T where both have room, in tiles. torch is several times as slow."""
+@helper
+def _transpose(task: int, tasks: int, x: Array, out: Array) -> None:
     rows, cols = min(x.shape[0], out.shape[1]), min(x.shape[1], out.shape[0])
     source, target = pointer(x), pointer(out)
-    for top in range(0, rows, 16):
-        for j in range(cols):
-            for i in range(top, min(top + 16, rows)):
-                target[j * out.shape[1] + i] = source[i * x.shape[1] + j]
+    for left in range(task * cols // tasks, (task + 1) * cols // tasks, 16):
+        right = min(left + 16, (task + 1) * cols // tasks)
+        for top in range(0, rows, 16):
+            for j in range(left, right):
+                for i in range(top, min(top + 16, rows)):
+                    target[j * out.shape[1] + i] = source[i * x.shape[1] + j]
+
+
+@kernel
+def transpose(threads: int, x: Array, out: Array) -> None:
+    """out = x^T where both have room, in tiles. torch is several times as slow."""
+    parallel_for(_transpose, threads, threads, (threads, x, out))
 
 
 @kernel
