@@ -5,6 +5,7 @@ its `aggr_module`.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -14,9 +15,9 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import internals, modes
-from pyg_dagnn.acceleration import copies, features, narrowing
+from pyg_dagnn.acceleration import copies, features, narrowing, record
 from pyg_dagnn.acceleration.expression import EDGES, NODES, ROWS
-from pyg_dagnn.acceleration.lower import PRODUCT
+from pyg_dagnn.acceleration.lower import LISTED, PRODUCT
 from pyg_dagnn.acceleration.record import Record, note, of_nodes
 from pyg_dagnn.acceleration.rewrite import SPARSE
 from pyg_dagnn.acceleration.scope import Memory, Scope, current_scope
@@ -28,7 +29,9 @@ from pyg_dagnn.dispatch.routing import FUSED, PYG, Route
 from pyg_dagnn.graph import Ends
 from pyg_dagnn.ops.nonzeros import looks_sparse
 
-MIN_SIZE = 6000  # numbers in an index, or a sixteenth of those in features
+MIN_SIZE = 2000  # by `size_of`; below it, a closer look costs more than it could save
+MIN_LISTED_WORK = 1_000_000  # edges times channels, unless a rule rewrites the message
+TYPICAL_STEPS = 4  # of a message that has not been recorded yet
 GLIMPSE = 16  # entries of an index
 TINY = Route(PYG, routing.TOO_SMALL)
 CHANGING = 'the graph is too small to sort anew at each call'
@@ -50,18 +53,17 @@ def unknown_insides(layer: MessagePassing) -> str | None:
     return None
 
 
-def is_tiny(args: Iterable[object], kwargs: Mapping[str, object]) -> bool:
-    """Whether even a closer look at the call would cost more than it could save."""
-    for value in (*args, *kwargs.values()) if kwargs else args:
+def size_of(args: Iterable[object]) -> float:
+    """The largest argument, in numbers of an index or sixteens of other numbers."""
+    size = 0.0
+    for value in args:
         if isinstance(value, Tensor):
-            tiny = value.numel() < MIN_SIZE * (16 if value.is_floating_point() else 1)
+            size = max(size, value.numel() / (16 if value.is_floating_point() else 1))
         elif isinstance(value, tuple):
-            tiny = is_tiny(value, {})
-        else:
-            tiny = value is None or isinstance(value, (int, float))
-        if not tiny:
-            return False
-    return True
+            size = max(size, size_of(value))
+        elif not (value is None or isinstance(value, (int, float))):
+            return math.inf
+    return size
 
 
 def call(
@@ -77,6 +79,10 @@ def call(
         function = partial(copies.run, copy, scope, function)
     out = scope.call(function, (layer, *args), kwargs)
     memory.held, memory.glimpses = scope.held, scope.glimpses
+    if scope.is_listed and LISTED not in scope.gains:
+        memory.min_listed = math.inf
+    elif scope.is_listed and len(scope.gains) == 1:
+        memory.min_listed = MIN_LISTED_WORK
     if not scope.gains.keys() <= {SPARSE}:
         return out, Route(FUSED, '; '.join([*scope.gains, *scope.obstacles]))
     if isinstance(layer, HopLayer):
@@ -132,7 +138,7 @@ def aggregate(
     if index is None or (out := _reduced(x, index, dim_size, dim, how)) is None:
         return None
     may_narrow = narrowing.may_follow(scope, x.size(-1)) and out.mode.may_reorder()
-    if may_narrow and out.may_wait():
+    if may_narrow and not scope.is_listed and out.may_wait():
         scope.gains[PRODUCT] = None
         return stand_in_for(out)
     return out.result()
@@ -223,8 +229,10 @@ def _gathered(
         scope.obstacles[reason] = None
         return None
     if edges * channels < routing.MIN_NEW_WORK and not _comes_again(scope, mode, index):
-        scope.obstacles[CHANGING] = None
-        return None
+        if not _may_list(scope, mode, src, edges * channels):
+            scope.obstacles[CHANGING] = None
+            return None
+        scope.is_listed = True
     if (sources := _ends(scope, index, rows, src)) is None:
         return None
     # Only sums of constants are chained: a learned one is mostly needed whole as well.
@@ -254,6 +262,14 @@ def _comes_again(scope: Scope, mode: modes.Mode, index: Tensor) -> bool:
     glimpse = (edges, *index.flatten()[:: edges // GLIMPSE + 1].tolist())
     scope.glimpses.add(glimpse)
     return not mode.checkpoint and (not before or glimpse in before)
+
+
+def _may_list(scope: Scope, mode: modes.Mode, x: Tensor, work: int) -> bool:
+    """Whether a kernel that needs no sort has been earned, and repays recording."""
+    if not x.is_cpu or mode.checkpoint or mode.autocast:
+        return False
+    scope.memory.work += work * TYPICAL_STEPS
+    return scope.memory.work >= record.EARNING and scope.memory.min_listed <= work
 
 
 def _ends(scope: Scope, index: Tensor, size: int, x: Tensor) -> Ends | None:

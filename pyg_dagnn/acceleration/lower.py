@@ -22,6 +22,7 @@ from pyg_dagnn.ops.messages import Message
 
 PRODUCT = 'message is a weighted sum'
 KERNEL = 'message runs in a generated kernel'
+LISTED = 'message runs in a generated kernel, on the edges as they come'
 BLOCKS = 'message runs in blocks of edges'
 # Blocks multiply once more in the backward pass. Staying in the cache pays for that, up
 # to so many multiply-adds for each number that a message's steps write.
@@ -38,9 +39,9 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def plan_for(e: Expr, compiled: bool) -> Plan:
-    """`compiled` allows generated kernels."""
-    lowering = _Lowering(compiled)
+def plan_for(e: Expr, compiled: bool, is_listed: bool = False) -> Plan:
+    """`compiled` allows generated kernels. Listed edges are not sorted."""
+    lowering = _Lowering(compiled, is_listed)
     steps = in_order(lowering.lower(rewrite(e, lowering.notes)))
     return Plan(steps, tuple(lowering.notes), lowering.work)
 
@@ -69,13 +70,17 @@ def in_order(e: Expr) -> tuple[Step, ...]:
 
 
 class _Lowering:
-    def __init__(self, compiled: bool) -> None:
+    def __init__(self, compiled: bool, is_listed: bool) -> None:
         self.compiled = compiled
+        self.is_listed = is_listed
         self.notes: dict[str, None] = {}
         self.work = 0
 
     def lower(self, e: Expr) -> Expr:
-        if e.op == 'reduce':
+        if self.is_listed:
+            is_sum = e.op == 'reduce' and e.args[3] in ('sum', 'mean')
+            found = self._kernel(e) if is_sum else None
+        elif e.op == 'reduce':
             found = self._product(e) or self._kernel(e) or self._blocks(e, e.first)
         elif e.on == EDGES and e.widest >= MIN_SHRINKING * e.width:
             found = self._blocks(e, e)
@@ -103,8 +108,8 @@ class _Lowering:
         writer = Writer(m, ends[1])
         if (formula := writer.formula(str(e.args[3]))) is None:
             return None
-        self.notes[KERNEL] = None
-        function = partial(run.kernel, formula, e.shape[1:], e.dtype)
+        self.notes[LISTED if self.is_listed else KERNEL] = None
+        function = partial(run.kernel, formula, e.shape[1:], e.dtype, self.is_listed)
         args = (*ends, *(operand for operand, _, _ in writer.operands))
         return e._replace(op=function, args=args).map(self.lower)
 

@@ -84,6 +84,7 @@ def kernel(
     formula: Formula,
     shape: tuple[int, ...],
     dtype: torch.dtype,
+    is_listed: bool,
     sources: Ends,
     targets: Ends,
     *operands: Tensor | float,
@@ -92,17 +93,21 @@ def kernel(
     for x, (rows, columns) in zip(operands, formula.operands):
         x = torch.as_tensor(x, dtype=dtype, device='cpu')
         is_one_row = rows == FIXED and columns != FACTOR
-        matrices.append(x.reshape(1 if is_one_row else len(x), -1))
-    width = torch.Size(shape).numel()
-    rows_of = tuple(rows for rows, _ in formula.operands)
-    message = messages.Message(
-        partial(_in_torch, formula), rows_of, formula.reduce, width
-    )
-    definition = partial(
-        messages.whole, message, sources.index, targets.index, targets.size
-    )
-    edges = _pattern(sources, targets).numbers
-    out = messages.on_kernels(formula, definition, edges, width, *matrices)
+        is_matrix = x.dim() == 2 and not is_one_row
+        matrices.append(x if is_matrix else x.reshape(1 if is_one_row else len(x), -1))
+    width, function = torch.Size(shape).numel(), partial(_in_torch, formula)
+    if is_listed:
+        out = messages.on_listed_edges(
+            formula, function, sources, targets, width, *matrices
+        )
+    else:
+        rows_of = tuple(rows for rows, _ in formula.operands)
+        message = messages.Message(function, rows_of, formula.reduce, width)
+        definition = partial(
+            messages.whole, message, sources.index, targets.index, targets.size
+        )
+        edges = _pattern(sources, targets).numbers
+        out = messages.on_kernels(formula, definition, edges, width, *matrices)
     return out if len(shape) == 1 else out.view(len(out), *shape)
 
 

@@ -28,6 +28,8 @@ class Memory:
         self.narrowed: set[int] | None = None  # the widths that its weights narrow
         self.held: list[object] = []  # the last call's graphs, for `recall` to find
         self.glimpses: set[tuple[int, ...]] = set()  # of its small ones
+        self.min_listed = 0.0  # the work from which a new small graph repays recording
+        self.too_small = -1.0  # the largest call that was too small to gain
 
 
 class Tape:
@@ -44,6 +46,7 @@ class Scope:
 
     edges = 0  # how many there are, from a gather up to its aggregation
     is_stopped = False
+    is_listed = False  # whether its graph is small and new, and so is not sorted
 
     def __init__(self, module: Module, memory: Memory, is_layer: bool) -> None:
         self.module = module

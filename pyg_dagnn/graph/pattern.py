@@ -10,6 +10,7 @@ from pyg_dagnn.graph.csr import CSR, check_range
 from pyg_dagnn.graph.edges import EDGE_INDEX, Edges
 from pyg_dagnn.graph.recall import recall
 from pyg_dagnn.jit.buffers import empty, view
+from pyg_dagnn.jit.compiler import Array
 from pyg_dagnn.modes import values_are_readable
 
 
@@ -25,6 +26,10 @@ class Ends:
     def shared(cls, index: Tensor, size: int) -> 'Ends':
         """The ends that somebody holds for this index, or else a copy of it."""
         return recall(('ends', size), (index,), partial(cls, size=size))
+
+    @cached_property
+    def numbers(self) -> Array:
+        return view(self.index)
 
     @cached_property
     def degree(self) -> Tensor:

@@ -16,6 +16,7 @@ from torch.autograd.function import FunctionCtx
 from torch_geometric.utils import scatter
 
 from pyg_dagnn.graph import CSR, Ends, Pattern
+from pyg_dagnn.internals import direct
 from pyg_dagnn.jit.buffers import empty
 from pyg_dagnn.modes import is_traced
 from pyg_dagnn.ops.backend import traced_gradients
@@ -68,6 +69,21 @@ def on_kernels(
     """Operands are matrices. `definition` of them serves second derivatives."""
     training = torch.is_grad_enabled()
     return _Kernels.apply((formula, definition, edges, width, training), *operands)
+
+
+def on_listed_edges(
+    formula: Formula,
+    function: Callable[..., Tensor],
+    sources: Ends,
+    targets: Ends,
+    width: int,
+    *operands: Tensor,
+) -> Tensor:
+    """A sum or a mean on a small graph. `function` is the formula in torch."""
+    out = _listed((formula, function, sources, targets, width), *operands)
+    if formula.reduce == 'mean':
+        return out / targets.degree.clamp(min=1)[:, None]
+    return out
 
 
 def in_blocks(
@@ -125,6 +141,7 @@ def _by_target(edges: CSR, count: int) -> Iterator[Block]:
 class _Context(FunctionCtx):
     kernels: tuple[Formula, Callable[..., Tensor], CSR, int, bool]
     blocks: tuple[Message, Callable[..., Tensor], list[Block], bool]
+    listed: tuple[Formula, Callable[..., Tensor], Ends, Ends, int]
     saved_tensors: tuple[Tensor, ...]
     needs_input_grad: tuple[bool, ...]
 
@@ -160,6 +177,37 @@ class _Kernels(torch.autograd.Function):
             share = grad / ties
         wanted = ctx.needs_input_grad[1:]
         return None, *elementwise.backward(formula, edges, operands, wanted, out, share)
+
+
+class _Listed(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: _Context,
+        how: tuple[Formula, Callable[..., Tensor], Ends, Ends, int],
+        *operands: Tensor,
+    ) -> Tensor:
+        formula, _, sources, targets, width = ctx.listed = how
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*operands)
+        return elementwise.listed_forward(formula, sources, targets, operands, width)
+
+    @staticmethod
+    def backward(ctx: _Context, grad: Tensor | None) -> Gradients:
+        formula, function, sources, targets, width = ctx.listed
+        if grad is None:
+            return (None,) * (len(formula.operands) + 1)
+        if is_traced(grad):
+            rows = tuple(rows for rows, _ in formula.operands)
+            message = Message(function, rows, 'sum', width)
+            definition = partial(
+                whole, message, sources.index, targets.index, targets.size
+            )
+            return None, *traced_gradients(definition, ctx.saved_tensors, grad)
+        args = (ctx.saved_tensors, ctx.needs_input_grad[1:], grad)
+        return None, *elementwise.listed_backward(formula, sources, targets, *args)
+
+
+_listed = direct(_Listed)
 
 
 class _Blocks(torch.autograd.Function):

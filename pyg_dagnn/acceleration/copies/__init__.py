@@ -16,8 +16,9 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import modes, nn
-from pyg_dagnn.acceleration.copies import attention, namesakes, relations
+from pyg_dagnn.acceleration.copies import attention, isomorphism, namesakes, relations
 from pyg_dagnn.acceleration.copies.checks import Refused
+from pyg_dagnn.acceleration.lower import LISTED
 from pyg_dagnn.acceleration.scope import Scope
 from pyg_dagnn.dispatch import routing
 from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, is_unchanged
@@ -33,7 +34,12 @@ _STEPS = (
     'message_and_aggregate',
 )
 _PARTS = (*_STEPS, '_collect', '_lift', '_index_select_safe', 'forward')
-_NO_SETTINGS = {'bias', 'fill_value', 'in_channels'}  # which may be tensors or pairs
+_NO_SETTINGS = {
+    'bias',
+    'eps',
+    'fill_value',
+    'in_channels',
+}  # which may be tensors or pairs
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -59,6 +65,8 @@ COPIES = {
         Copy(pyg.TransformerConv, attention.transformer, _ATTENTION),
         Copy(pyg.RGCNConv, relations.rgcn, _RELATIONS),
         Copy(pyg.FastRGCNConv, relations.rgcn, _RELATIONS),
+        Copy(pyg.GINConv, isomorphism.gin, LISTED),
+        Copy(pyg.GINEConv, isomorphism.gine, LISTED),
     )
 }
 # What `__init__` stores under the names of its arguments, such as `heads` or `alpha`.
@@ -81,7 +89,7 @@ def run(
         _check(copy, layer)
         out = copy.forward(scope, layer, *args, **kwargs)
     except Refused as reason:
-        scope.obstacles[str(reason)] = None
+        scope.obstacles.update(dict.fromkeys(reason.args))
     else:
         scope.gains = {copy.note: None} | scope.gains
         return out

@@ -9,7 +9,7 @@ from pyg_dagnn.dispatch.modules import is_plain
 
 
 class Refused(Exception):
-    """Why a copy does not apply to this call."""
+    """Why a copy does not apply to this call, if that is worth telling."""
 
 
 def check_features(x: object) -> None:

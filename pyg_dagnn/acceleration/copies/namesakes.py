@@ -29,7 +29,7 @@ SETTINGS = {
 }
 _CACHES = ('_cached_edge_index', '_cached_adj_t', '_cached_x', '_cached_h')
 _AS_A_COPY = dict.fromkeys(_CACHES) | {'cached': False, '_is_vouched_for': True}
-NORMALISING = 200  # costs PyG as much as hopping with this many more channels
+NORMALISING = 600  # in channels: on a small graph, PyG's many steps cost as much
 
 
 def forward_of(ours: type[nn.Propagation]) -> Callable[..., Tensor]:

@@ -2,7 +2,8 @@
 
 Each sweeps the rows of a matrix, a tile of channels at a time. The forward kernel and
 the first backward one have a row for each target. The second has one for each source.
-So a task owns all that it writes, and no message is ever stored.
+So a task owns all that it writes, and no message is ever stored. On a small
+graph nothing is sorted: a task passes over the list of edges, and takes its own.
 
 The source is made of the names in `formulas` and of counters, and of nothing else.
 """
@@ -25,6 +26,7 @@ from pyg_dagnn.ops.cpu.schedule import bounds
 
 SOURCE, TARGET, EDGE, FIXED = 'source', 'target', 'edge', 'fixed'  # an operand's rows
 WIDE, SINGLE, FACTOR = 'wide', 'single', 'factor'  # its columns. See `Formula`
+TASKS = 2  # on a small graph, whatever the threads, so that its sums keep their order
 
 
 class Formula(NamedTuple):
@@ -78,26 +80,75 @@ def backward_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
         if columns == FACTOR:
             continue  # `_gradients` has stored it
         if rows == EDGE:
-            fold.append(_stored(n, columns, 'e', f'd{n}'))
+            fold.append(_stored(n, columns, 'e', f'd{n}', adds=False))
         else:
             start.append(f's{n} = zero')
             fold.append(f's{n} = add((s{n}, d{n}))')
-            end.append(_stored(n, columns, 'block' if rows == FIXED else 'i', f's{n}'))
+            row = 'block' if rows == FIXED else 'i'
+            end.append(_stored(n, columns, row, f's{n}', adds=rows == FIXED))
     results = ['out', 'grad', *(f'g{n}' for n in wanted)]
+    return _sweep(formula, own, results, start, fold, end, *_around(formula, wanted))
+
+
+def listed_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
+    """Adds the messages to `out`. If operands are `wanted`, `out` is its gradient
+    instead, and theirs go to g<n>."""
+    last = len(formula.operands) + len(formula.steps) - 1
+    row = {SOURCE: 'j', TARGET: 'i', EDGE: 'e', FIXED: 'block'}
+    fold = [f'store(out, i, c, add((load(out, i, c, lanes), v{last})))']
+    if wanted:
+        fold = [f'd{last} = load(out, i, c, lanes)', *_gradients(formula, wanted)]
+    for n in wanted:
+        rows, columns = formula.operands[n]
+        if columns != FACTOR:
+            fold.append(_stored(n, columns, row[rows], f'd{n}', adds=rows != EDGE))
+    loads = [
+        _loaded(n, columns, row[rows])
+        for n, (rows, columns) in enumerate(formula.operands)
+        if columns != FACTOR
+    ]
+    operands = [f'x{n}' for n in range(len(formula.operands))]
+    grads = [f'g{n}' for n in wanted]
+    args = ', '.join(['lanes, size, source, target', *operands, 'out', *grads])
+    before, after = _around(formula, wanted)
+    lines = [
+        f'def sweep(block, {args}):',
+        f'    low, high = block * size // {TASKS}, (block + 1) * size // {TASKS}',
+        '    width, zero = out.shape[1], zeros(out, lanes)',
+        *(' ' * 4 + line for line in before),
+        '    for e in range(source.size):',
+        '        i, j = target[e], source[e]',
+        f'        if not low <= {row[own]} < high: continue',
+        '        for c in range(0, width, length(lanes)):',
+        *(' ' * 12 + line for line in (*loads, *_values(formula), *fold)),
+        *(' ' * 4 + line for line in after),
+        f'def run(threads, {args}):',
+        f'    parallel_for(sweep, {TASKS}, threads, ({args}))',
+    ]
+    return '\n'.join(lines)
+
+
+def _around(formula: Formula, wanted: tuple[int, ...]) -> tuple[list[str], list[str]]:
+    """What goes before and after a block, for the gradients of square weights."""
     squares = [
         args[1] for _, args in formula.steps if len(args) == 3 and args[1] in wanted
     ]
     before = [f'held{n} = 0' for n in squares]
-    after = [f'release(g{n}, block, held{n}, lanes)' for n in squares]
-    return _sweep(formula, own, results, start, fold, end, before, after)
+    return before, [f'release(g{n}, block, held{n}, lanes)' for n in squares]
 
 
-def _stored(n: int, columns: str, row: str, value: str) -> str:
-    """A single column adds up over the tiles, and a block's share over its rows."""
+def _loaded(n: int, columns: str, row: str) -> str:
+    if columns == WIDE:
+        return f'v{n} = load(x{n}, {row}, c, lanes)'
+    return f'v{n} = splat(x{n}[{row}, 0], zero)'
+
+
+def _stored(n: int, columns: str, row: str, value: str, adds: bool) -> str:
+    """A single column always adds up, over the tiles."""
     if columns == SINGLE:
         return f'g{n}[{row}, 0] += total_of(first({value}, width - c))'
-    if row == 'block':
-        value = f'add((load(g{n}, block, c, lanes), {value}))'
+    if adds:
+        value = f'add((load(g{n}, {row}, c, lanes), {value}))'
     return f'store(g{n}, {row}, c, {value})'
 
 
@@ -183,10 +234,8 @@ def _sweep(
     for n, (rows, columns) in enumerate(formula.operands):
         row = {own: 'i', EDGE: 'e', FIXED: '0'}.get(rows, 'j')
         lines = per_entry if row in 'ej' else per_row
-        if columns == WIDE:
-            lines.append(f'v{n} = load(x{n}, {row}, c, lanes)')
-        if columns == SINGLE:
-            lines.append(f'v{n} = splat(x{n}[{row}, 0], zero)')
+        if columns != FACTOR:
+            lines.append(_loaded(n, columns, row))
         if row in 'ej':
             later = f'{"edge" if row == "e" else "col"}[n + {LOOKAHEAD}]'
             tile = 'c, lanes' if columns == WIDE else '0, (False,)'

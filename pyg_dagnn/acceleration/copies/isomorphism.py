@@ -1,0 +1,97 @@
+"""GINConv and GINEConv on a small graph, where recording would take longer than PyG.
+
+out_i = nn((1 + eps) x_i + sum over j of x_j)
+out_i = nn((1 + eps) x_i + sum over j of relu(x_j + e_ji))
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import GINConv, GINEConv
+
+from pyg_dagnn import internals
+from pyg_dagnn.acceleration.copies.checks import Refused
+from pyg_dagnn.acceleration.lower import KERNEL_TYPES
+from pyg_dagnn.acceleration.scope import Scope
+from pyg_dagnn.dispatch import routing
+from pyg_dagnn.dispatch.modules import is_plain, is_plain_linear
+from pyg_dagnn.graph import Ends
+from pyg_dagnn.graph.recall import recall
+from pyg_dagnn.ops.cpu.generate import EDGE, SOURCE, WIDE, Formula
+from pyg_dagnn.ops.messages import on_listed_edges
+from pyg_dagnn.ops.nonzeros import looks_sparse
+
+MIN_WORK = 100_000  # edges times channels; for fewer, PyG's calls take less than ours
+_SUM = Formula(((SOURCE, WIDE),), (), 'sum')
+_RELU = Formula(
+    ((SOURCE, WIDE), (EDGE, WIDE)), (('add', (0, 1)), ('relu', (2,))), 'sum'
+)
+
+
+class _Edges:
+    """Checked once for all the layers that get them."""
+
+    def __init__(self, edge_index: Tensor, nodes: int) -> None:
+        self.ends = Ends(edge_index[0], nodes), Ends(edge_index[1], nodes)
+
+
+def gin(
+    scope: Scope, layer: GINConv, x: Tensor, edge_index: Tensor, size: object = None
+) -> Tensor:
+    ends = _ends(scope, layer, x, edge_index, size)
+    total = on_listed_edges(_SUM, Tensor.clone, *ends, x.size(1), x)
+    return layer.nn(torch.addcmul(total, 1 + layer.eps, x))
+
+
+def gine(
+    scope: Scope,
+    layer: GINEConv,
+    x: Tensor,
+    edge_index: Tensor,
+    edge_attr: Tensor | None = None,
+    size: object = None,
+) -> Tensor:
+    ends, lin = _ends(scope, layer, x, edge_index, size), layer.lin
+    if edge_attr is None or not _is_like(edge_attr, x):
+        raise Refused
+    width = (
+        edge_attr.size(1) if lin is None else is_plain_linear(lin) and len(lin.weight)
+    )
+    if (edge_attr.size(0), width) != (edge_index.size(1), x.size(1)):
+        raise Refused
+    edge_attr = edge_attr if lin is None else lin(edge_attr)
+    total = on_listed_edges(_RELU, _message, *ends, x.size(1), x, edge_attr)
+    return layer.nn(torch.addcmul(total, 1 + layer.eps, x))
+
+
+def _message(x_j: Tensor, edge_attr: Tensor) -> Tensor:
+    return (x_j + edge_attr).relu()
+
+
+def _is_like(a: Tensor, x: Tensor) -> bool:
+    return is_plain(a) and a.is_cpu and a.dim() == 2 and a.dtype == x.dtype
+
+
+def _ends(
+    scope: Scope, layer: GINConv | GINEConv, x: Tensor, index: Tensor, size: object
+) -> tuple[Ends, Ends]:
+    """Any other call is recorded, and gets its reasons there."""
+    if not (_is_like(x, x) and x.dtype in KERNEL_TYPES and is_plain(index)):
+        raise Refused
+    if index.dtype != torch.int64 or index.shape[:-1] != (2,) or not index.is_cpu:
+        raise Refused
+    if not MIN_WORK <= index.size(1) * x.size(1) < routing.MIN_NEW_WORK or looks_sparse(
+        x
+    ):
+        raise Refused
+    is_usual = layer.flow == 'source_to_target' and layer.node_dim in (0, -2)
+    is_usual = is_usual and size is None and not internals.is_autocasting()
+    if not (is_usual and is_plain(layer.eps) and routing.aggregation(layer) == 'sum'):
+        raise Refused
+    try:
+        edges = recall((_Edges, x.size(0)), (index,), partial(_Edges, nodes=x.size(0)))
+    except IndexError:
+        raise Refused from None  # PyG has its own error
+    scope.held.append(edges)
+    return edges.ends
