@@ -1,7 +1,8 @@
 """Sees torch's calls on real tensors, where a recording has to start from one.
 
 Those are features that are mostly zeros, wherever they are kept, and the edges' own
-features. A mode of torch sees the calls, so the user's tensors stay as they are.
+features. It also sees dropout on other rows, which our kernel then draws. A mode of
+torch sees the calls, so the user's tensors stay as they are.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,20 +24,30 @@ from pyg_dagnn.acceleration.stand_in import apply, stand_in_for
 from pyg_dagnn.acceleration.vocabulary import SPELLINGS, Function, everywhere
 from pyg_dagnn.dispatch.modules import is_plain
 from pyg_dagnn.jit.random import draw_seed
-from pyg_dagnn.ops.nonzeros import Findings, looks_sparse, nonzeros
+from pyg_dagnn.ops.nonzeros import Findings, is_finite, looks_sparse, nonzeros
 
 MAX_CALLS = 100  # of torch; a model that has shown no features by then is left alone
+MIN_DROPPED = 8192  # numbers; torch drops fewer before our kernel has begun
+CALL_COST = 300  # watching one call of torch takes as long as dropping so many numbers
 
 
 class Watch(TorchFunctionMode):
-    """On from a model's start. It slows each call of torch, so if no features have
-    turned up by the first layer, it is off but for the layers that ask for it."""
+    """On from a model's start. It slows each call of torch, so unless it `is_useful` by
+    the first layer, it is off but for the layers that ask for it."""
 
     is_on = False
     calls = 0
+    dropped = 0  # numbers
 
-    def __init__(self) -> None:
+    def __init__(self, expects_dropout: bool) -> None:
         self.findings = Findings()
+        self.expects_dropout = expects_dropout
+
+    def is_useful(self) -> bool:
+        return self.expects_dropout or self.findings.are_sparse
+
+    def dropout_has_paid(self) -> bool:
+        return self.dropped > CALL_COST * self.calls
 
     def turn(self, on: bool) -> None:
         if on and not self.is_on:
@@ -120,14 +131,25 @@ def _dropout(
 ) -> Tensor | None:
     if inplace or not (training and isinstance(p, float) and 0 < p < 1):
         return None
-    if not (scope.memory.dropout and x.layout == torch.strided and looks_sparse(x)):
+    if not (scope.memory.dropout and is_plain(x) and modes.now().may_draw()):
         return None
-    mode = modes.now()
-    if not mode.may_draw() or internals.has_compiled_part(scope.module):
+    if looks_sparse(x) and (out := _sparse_dropout(scope, x, p)) is not None:
+        return out
+    if x.numel() < MIN_DROPPED or not (x.is_cpu and x.is_contiguous()):
+        return None
+    if (watch := WATCH.get()) is not None:
+        watch.dropped += x.numel()
+    return ops.dropout(x, p)
+
+
+def _sparse_dropout(scope: Scope, x: Tensor, p: float) -> Tensor | None:
+    if internals.has_compiled_part(scope.module):
         return None  # a compiler cannot look into a stand-in
-    if (matrix := nonzeros(x, p=p)) is None or not matrix.value.sum().isfinite():
+    if (matrix := nonzeros(x, p=p)) is None or not matrix.derive(is_finite):
         return None
-    return stand_in_for(of_features(scope, mode, Features(matrix, p, draw_seed())))
+    return stand_in_for(
+        of_features(scope, modes.now(), Features(matrix, p, draw_seed()))
+    )
 
 
 def _linear(

@@ -22,7 +22,7 @@ from pyg_dagnn.acceleration.scope import Scope
 from pyg_dagnn.acceleration.vocabulary import Function
 from pyg_dagnn.graph import CSR, Ends
 from pyg_dagnn.jit.buffers import empty
-from pyg_dagnn.ops.nonzeros import nonzeros
+from pyg_dagnn.ops.nonzeros import is_finite, nonzeros
 
 # Numbers that a layer's steps write. torch takes about a second for these, and so do
 # the layer's kernels to compile.
@@ -122,7 +122,7 @@ def borrowed(x: Tensor, on: str | None = None, axis: int = 0) -> Record:
 def of_nodes(scope: Scope, mode: modes.Mode, x: Tensor, axis: int) -> Record:
     """For features that are mostly zeros, their non-zeros are the copy."""
     matrix = nonzeros(x) if not x.requires_grad and mode.may_reorder() else None
-    if matrix is not None and matrix.value.sum().isfinite():
+    if matrix is not None and matrix.derive(is_finite):
         return of_features(scope, mode, Features(matrix))
     return copy_of(x, NODES, axis)
 
@@ -165,7 +165,7 @@ class _Reading:
 
     def evaluate(self) -> Tensor:
         scope, record = self.record.scope, self.record
-        plan = plan_for(self.expression, False)
+        plan = plan_for(self.expression, scope.is_listed, scope.is_listed)
         if plan.work and record.sample.is_cpu:
             edges = max(len(x.index) for x in self.inputs if type(x) is Ends)
             scope.memory.work += edges * plan.work

@@ -1,5 +1,6 @@
 """Turns acceleration on and off, for one model and nothing else."""
 
+import math
 import sys
 import warnings
 import weakref
@@ -39,8 +40,8 @@ def accelerate(model: T, enabled: bool = True, *, dropout: bool = True) -> T:
     Args:
         model: Any module, a single layer or a loader. It is changed, and returned.
         enabled: If false, put it back as it was.
-        dropout: Draw the masks for sparse features and for attention in the kernels.
-            They have torch's distribution, but a seed gives others than torch's.
+        dropout: Draw dropout's masks in the kernels. They have torch's distribution,
+            but a seed gives others than torch's.
     """
     if isinstance(model, DataLoader):
         loaders.switch(model, enabled)
@@ -78,6 +79,7 @@ class Call:
     route: Route | None = None  # of a layer's last call
     findings: Findings | None = None  # of the last call that began at this module
     is_whole = True  # TorchScript takes the module's methods away
+    drops = True  # whether watching for dropout paid in the last training call
     unknown: str | None = '?'
 
     def __init__(self, module: Module, dropout: bool) -> None:
@@ -144,7 +146,7 @@ class Call:
                 scope = Scope(module, self.memory, is_layer=False)
                 return scope.call(function, (module, *args), kwargs)
         elif not scope.is_layer:
-            if watch.calls > MAX_CALLS and not watch.findings.are_sparse:
+            if watch.calls > MAX_CALLS and not watch.is_useful():
                 watch.turn(False)
         elif args and type(args[0]) is StandIn and module is scope.module.aggr_module:
             with internals.without_overrides():
@@ -164,17 +166,20 @@ class Call:
         kept elsewhere turn up."""
         if torch.compiler.is_exporting():
             return function(module, *args, **kwargs)
-        watch, before = Watch(), self.findings
+        may_drop = self.drops and self.memory.dropout and module.training
+        watch, before = Watch(may_drop and not self.is_layer), self.findings
         self.findings = watch.findings
         tokens = WATCH.set(watch), FINDINGS.set(watch.findings)
-        may_find = before is None or before.are_sparse
-        if not self.is_layer and (may_find or not layers.is_tiny(args, kwargs)):
+        may_find = before is None or before.are_sparse or may_drop
+        if not self.is_layer and (may_find or _size(args, kwargs) >= layers.MIN_SIZE):
             watch.turn(True)
         try:
             return self.run(module, function, args, kwargs)
         finally:
             if watch.is_on:
                 watch.turn(False)
+            if may_drop:
+                self.drops = watch.dropout_has_paid()
             WATCH.reset(tokens[0])
             FINDINGS.reset(tokens[1])
 
@@ -191,15 +196,18 @@ class Call:
         if self.unknown == '?':  # a module that is being unpickled has no state yet
             self.unknown = layers.unknown_insides(layer)
         try:
-            if self.unknown or layers.is_tiny(args, kwargs):
+            size = _size(args, kwargs)
+            if self.unknown or size < layers.MIN_SIZE or size <= self.memory.too_small:
                 self.route = Route(PYG, self.unknown) if self.unknown else self._if_tiny
                 return function(layer, *args, **kwargs)
             out, self.route = layers.call(layer, self.memory, function, args, kwargs)
+            if self.route == layers.TINY and size < math.inf:
+                self.memory.too_small = size
             return out
         finally:
             if was_on or watch.is_on:
                 outer = current_scope()
-                is_wanted = watch.findings.are_sparse or bool(outer and outer.is_layer)
+                is_wanted = watch.is_useful() or bool(outer and outer.is_layer)
                 watch.turn(was_on and is_wanted)
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
@@ -282,6 +290,10 @@ def _entrances(module: Module) -> dict[str, Function]:
         for n, f in found.items()
         if getattr(f, '__name__', '') == n and getattr(type(module), n) is f
     }
+
+
+def _size(args: Sequence[object], kwargs: Mapping[str, object]) -> float:
+    return layers.size_of((*args, *kwargs.values()) if kwargs else args)
 
 
 def _own_forward(module: Module, *args: object, **kwargs: object) -> object:

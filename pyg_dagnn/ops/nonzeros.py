@@ -1,6 +1,7 @@
 """Features as a sparse matrix, for the kernels that visit only their non-zeros."""
 
 from contextvars import ContextVar
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -53,14 +54,18 @@ class Constant:
 
 
 class Findings:
-    """What became of the features during a call, for `routes`."""
+    """What became of the features during a call, for `routes` and the next call."""
 
     are_sparse = False
     reason: str | None = None  # why the first that were looked at are not
 
+    def __init__(self) -> None:
+        self.held: set[CSR] = set()
+
 
 FINDINGS: ContextVar[Findings | None] = ContextVar('findings', default=None)
 _CURRENT: ContextVar[Constant | None] = ContextVar('constant', default=None)
+_SCANNED: WeakValueDictionary[object, CSR] = WeakValueDictionary()  # by shape and type
 
 
 def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | None:
@@ -89,12 +94,13 @@ def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | N
     if x.layout == torch.strided and not looks_sparse(x):
         return None
     most = MAX_DENSITY if p else MAX_SCANNED_DENSITY
-    matrix = _compressed(x, most)
-    if matrix is not None and x.layout == torch.strided:
-        # A checkpoint's second run may find that x needs gradients, and not scan it.
-        matrix.was_dense = True
+    matrix = _scanned(x, most) if x.layout == torch.strided else _compressed(x, most)
     _report(f'over {most:.0%} of the features are not zero' if matrix is None else None)
     return matrix
+
+
+def is_finite(matrix: CSR) -> bool:
+    return bool(matrix.value.sum().isfinite())
 
 
 def looks_sparse(x: Tensor) -> bool:
@@ -117,6 +123,22 @@ def _report(reason: str | None) -> None:
     if (findings := FINDINGS.get()) is not None:
         findings.are_sparse |= reason is None
         findings.reason = findings.reason or reason
+
+
+def _scanned(x: Tensor, max_density: float) -> CSR | None:
+    """A matrix that is still held will do, if each number of x agrees with it."""
+    matrix = _SCANNED.get(key := (x.shape, x.dtype))
+    if matrix is None or not compress.is_equal(x, matrix):
+        with torch.inference_mode(False):  # a later training step may save it
+            matrix = _compressed(x, max_density)
+    if matrix is None or len(matrix.col) > max_density * x.numel():
+        return None
+    # A checkpoint's second run may find that x needs gradients, and not scan it.
+    matrix.was_dense = True
+    _SCANNED[key] = matrix
+    if (findings := FINDINGS.get()) is not None:
+        findings.held.add(matrix)
+    return matrix
 
 
 def _compressed(x: Tensor, max_density: float) -> CSR | None:

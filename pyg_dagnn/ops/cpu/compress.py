@@ -20,8 +20,15 @@ _RAGGED = (0,) * (WORD // 4)
 
 def sampled_density(x: Tensor) -> float:
     step = max(x.size(0) // SAMPLED_ROWS, 1)
-    sample = view(x)[::step] if x.is_contiguous() else view(x[::step])
-    return np.count_nonzero(sample != 0) / sample.size
+    numbers, step = (view(x), step) if x.is_contiguous() else (view(x[::step]), 1)
+    return _density(numbers, step)
+
+
+def is_equal(x: Tensor, matrix: CSR) -> bool:
+    """Whether these are still its non-zeros. One pass, which writes nothing."""
+    differs, entries = np.zeros(1, np.bool_), (matrix.rowptr, matrix.col, matrix.value)
+    _compare(thread_count(x.numel()), view(x), *map(view, entries), differs)
+    return not differs[0]
 
 
 def nonzeros(x: Tensor, max_density: float) -> CSR | None:
@@ -38,6 +45,45 @@ def nonzeros(x: Tensor, max_density: float) -> CSR | None:
     value = array(rowptr[-1], dtype=numbers.dtype)
     _copy(threads, numbers, marks, rowptr, col, value)
     return CSR(tensor(rowptr), tensor(col), tensor(value), width)
+
+
+@helper
+def _count(x: Array, i: int) -> int:
+    count, whole = 0, x.shape[1] // WORD * WORD
+    for j in range(0, whole, WORD):
+        count += count_ones(nonzero_bits(load(x, i, j, _WHOLE)))
+    return count + count_ones(nonzero_bits(load(x, i, whole, _RAGGED)))
+
+
+@kernel
+def _density(x: Array, step: int) -> float:
+    count = 0
+    for i in range(0, len(x), step):
+        count += _count(x, i)
+    return count / (len(range(0, len(x), step)) * x.shape[1])
+
+
+@helper
+def _compare_block(
+    block: int, x: Array, rowptr: Array, col: Array, value: Array, differs: Array
+) -> None:
+    cols, values = pointer(col), pointer(value)
+    for i in range(block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, len(x))):
+        if differs[0]:
+            return
+        row, wrong = pointer(x[i]), _count(x, i) != rowptr[i + 1] - rowptr[i]
+        for e in range(rowptr[i], rowptr[i + 1]):
+            wrong |= row[cols[e]] != values[e]
+        if wrong:
+            differs[0] = True
+
+
+@kernel
+def _compare(
+    threads: int, x: Array, rowptr: Array, col: Array, value: Array, differs: Array
+) -> None:
+    blocks = (len(x) + BLOCK_ROWS - 1) // BLOCK_ROWS
+    parallel_for(_compare_block, blocks, threads, (x, rowptr, col, value, differs))
 
 
 @helper
