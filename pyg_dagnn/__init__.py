@@ -55,6 +55,11 @@ __all__ = [
 ]
 
 
+def load_ipython_extension(_: object) -> None:
+    """`%load_ext pyg_dagnn` is `pyg-dagnn run` for a notebook."""
+    importlib.import_module(f'{__name__}.everywhere').start()
+
+
 def __getattr__(name: str) -> object:
     # On first use, so that the command can handle Ctrl-C while torch is loading.
     if name not in __all__:

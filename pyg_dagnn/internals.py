@@ -159,6 +159,15 @@ def is_hooked(module: Module) -> bool:
     )
 
 
+def has_children(module: Module) -> bool:
+    return bool(module._modules)
+
+
+def is_replica(module: Module) -> bool:
+    """Whether `DataParallel` made it, for one call."""
+    return '_is_replica' in module.__dict__
+
+
 def has_compiled_part(model: Module) -> bool:
     """Whether torch.compile wraps one of its modules, or compiled one in place."""
     waiting = [model]

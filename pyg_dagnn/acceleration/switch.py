@@ -28,6 +28,8 @@ from pyg_dagnn.ops.nonzeros import FINDINGS, Findings
 M = TypeVar('M', bound=Module)
 T = TypeVar('T', bound=Module | loaders.Loader)
 Function = Callable[..., object]
+# By their ids, the modules that were put back, which `pyg-dagnn run` then leaves alone.
+DECLINED: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
 
 
 def accelerate(model: T, enabled: bool = True, *, dropout: bool = True) -> T:
@@ -56,7 +58,9 @@ def accelerate(model: T, enabled: bool = True, *, dropout: bool = True) -> T:
     unknown = set()
     for module in model.modules():
         _remove(module.__dict__)
-        if enabled and not isinstance(module, torch.jit.ScriptModule):
+        if not enabled:
+            DECLINED[id(module)] = module
+        elif not isinstance(module, torch.jit.ScriptModule):
             Call(module, dropout).install()
             if isinstance(module, MessagePassing):
                 unknown.add(layers.unknown_insides(module))
@@ -212,8 +216,11 @@ class Call:
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
         """The module's `__reduce_ex__`: a copy gets a `Call` of its own."""
-        recipe = _plain_copy(self._module()).__reduce_ex__(protocol)
+        recipe = self.plain_recipe(protocol)
         return (restore, (recipe[0], recipe[1], self.memory.dropout), *recipe[2:])
+
+    def plain_recipe(self, protocol: int) -> tuple[object, ...]:
+        return tuple(_plain_copy(self._module()).__reduce_ex__(protocol))
 
     def replicate(self) -> Module:
         """For `DataParallel`, whose replicas run as in PyG."""
@@ -228,11 +235,11 @@ class Call:
 
     def __deepcopy__(self, memo: dict[int, object]) -> 'Call':
         """In a deep copy of a `__dict__`. It finds its module at the first call."""
-        return Call(Module(), self.memory.dropout)
+        return type(self)(Module(), self.memory.dropout)
 
     def _renewed(self, module: Module) -> 'Call':
         _remove(module.__dict__)
-        call = Call(module, self.memory.dropout)
+        call = type(self)(module, self.memory.dropout)
         call.install()
         return call
 
@@ -321,13 +328,13 @@ def _plain_copy(module: M) -> M:
 
 def _remove_methods(state: dict[str, object]) -> None:
     for name, value in list(state.items()):
-        is_ours = type(value) is MethodType and type(value.__self__) is Call
+        is_ours = type(value) is MethodType and isinstance(value.__self__, Call)
         if type(value) is Method or (is_ours and name == '__prepare_scriptable__'):
             del state[name]
 
 
 def _remove(state: dict[str, object], *_: object) -> None:
-    if type(state.get(internals.CALL)) is Call:
+    if isinstance(state.get(internals.CALL), Call):
         _remove_methods(state)
         for name in internals.CALL, internals.REPLICATE, '__reduce_ex__':
             del state[name]

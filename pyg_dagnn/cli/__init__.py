@@ -10,6 +10,7 @@ from typing import NoReturn
 from pyg_dagnn.cli import signals
 
 COMMANDS = {
+    'run': 'run a PyG script faster, and with the compiled extras supplied',
     'train': "learn nodes' classes or values, on a built-in graph or on your own",
     'predict': "predict for a graph's nodes with a saved model",
     'embed': 'learn a vector for each node from the edges alone',
@@ -23,6 +24,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(arguments: list[str] | None = None) -> int:
+    is_command = arguments is None
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack users' text
         sys.stdout.reconfigure(errors='backslashreplace')
@@ -39,6 +41,8 @@ def main(arguments: list[str] | None = None) -> int:
                 module.add_arguments(command)
                 command.set_defaults(run=module.run)
         args = parser.parse_args(arguments)
+        if args.command == 'run':
+            return args.run(args, is_command)
         contextvars.copy_context().run(_run, args)
     except KeyboardInterrupt:
         return _fail('interrupted', 130)

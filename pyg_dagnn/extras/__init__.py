@@ -40,8 +40,11 @@ def install() -> list[str]:
     finder = _Finder()
     sys.meta_path.insert(0, finder)
     for name in PACKAGES:  # a real torch_sparse may need our torch_scatter
-        if not _imports(name):
-            finder.names.append(name)
+        if _is_installed(importlib.util.find_spec(name)):
+            if _imports(name):
+                continue
+            finder.broken.add(name)
+        finder.names.append(name)
     after_import('torch_geometric', finder.keep_pygs_own_code)
     in_children(install)
     return list(finder.names)
@@ -50,15 +53,21 @@ def install() -> list[str]:
 class _Finder:
     def __init__(self) -> None:
         self.names: list[str] = []
+        self.broken: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in self.names:
             return None
+        finder = importlib.machinery.PathFinder
+        if name not in self.broken and _is_installed(finder.find_spec(name)):
+            return (
+                None  # in a folder that has joined the path since, as a script's does
+            )
         if name == 'torch_cluster':  # of which PyG 2.8 would warn, unasked
             warnings.filterwarnings('ignore', "'torch-cluster' is no longer necessary")
-        return importlib.machinery.PathFinder.find_spec(name, __path__)
+        return finder.find_spec(name, __path__)
 
     def keep_pygs_own_code(self) -> None:
         from pyg_dagnn.extras import unchanged
@@ -66,10 +75,12 @@ class _Finder:
         unchanged.keep(self.names)
 
 
+def _is_installed(spec: importlib.machinery.ModuleSpec | None) -> bool:
+    """A bare folder of that name is not."""
+    return spec is not None and spec.origin is not None
+
+
 def _imports(name: str) -> bool:
-    spec = importlib.util.find_spec(name)
-    if spec is None or spec.origin is None:  # or it is only a folder of that name
-        return False
     try:
         importlib.import_module(name)
     except Exception as error:

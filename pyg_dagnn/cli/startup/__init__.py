@@ -1,0 +1,1 @@
+"""On the path of `pyg-dagnn run`, for the one file beside this."""
