@@ -1,6 +1,10 @@
-"""DAGNN on sampled neighbourhoods. NeighborLoader needs torch-sparse or pyg-lib."""
+"""DAGNN on sampled neighbourhoods."""
 
 import argparse
+
+import pyg_dagnn
+
+pyg_dagnn.extras.install()  # for NeighborLoader, and ahead of PyG
 
 import torch
 import torch.nn.functional as F

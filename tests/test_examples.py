@@ -1,6 +1,7 @@
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -44,6 +45,11 @@ def test_examples_learn_from_the_graph(run, command):
     assert float(re.findall(r'Test: ([\d.]+)', out)[-1]) > 0.82
 
 
+def test_sage_learns_through_a_neighbor_loader(run, data_root):
+    # An MLP scores under 0.6 on Cora.
+    assert float(run('sage_minibatch', '--epochs', '10').split()[-1]) > 0.75
+
+
 def losses(out):
     return [float(loss) for loss in re.findall(r'Loss: ([\d.]+)', out)]
 
@@ -67,6 +73,26 @@ def test_an_rgcn_link_predictor_has_pygs_losses(run, data_root, tmp_path):
     )
     assert losses(fast)[-1] < losses(fast)[0] and 'one dense product' in fast
     assert losses(fast) == pytest.approx(losses(plain), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    'script, epochs, least',
+    [
+        ('molecules', 6, 0.65),  # the larger class has 58%
+        ('sampling', 1, 0.8),
+        ('point_cloud', 4, 0.6),
+        ('knowledge_graph', 10, 0.3),
+    ],
+)
+def test_pygs_own_scripts_learn_under_run(script, epochs, least, request):
+    path = ROOT / 'examples' / 'pyg' / f'{script}.py'
+    assert 'pyg_dagnn' not in path.read_text()
+    command = [sys.executable, '-m', 'pyg_dagnn', 'run', '--routes', path]
+    command += ['--epochs', str(epochs)]
+    if '--root' in path.read_text():
+        command += ['--root', request.getfixturevalue('data_root')]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert float(done.stdout.split()[-1]) > least and ' fused ' in done.stderr
 
 
 def test_node_predictor(run):
