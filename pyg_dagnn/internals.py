@@ -99,9 +99,9 @@ def direct(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
-def was_edited(x: Tensor) -> bool:
-    """Whether autograd has seen a change in place."""
-    return not x.is_inference() and x._version > 0
+def edits(x: Tensor) -> int:
+    """How many changes in place autograd has seen."""
+    return 0 if x.is_inference() else x._version
 
 
 def swap(a: Tensor, b: Tensor) -> bool:
@@ -119,15 +119,15 @@ def step_again(optimizer: torch.optim.Adam) -> bool:
     """A step of a plain fused Adam, without its Python. False if it has to take it."""
     (group,) = optimizer.param_groups
     weights = group['params']
-    grads, states = [p.grad for p in weights], list(map(optimizer.state.get, weights))
-    is_usual = all(p.is_cpu and p.dtype == torch.float32 for p in weights)
-    if not (group['fused'] and is_usual and all(states)) or any(
-        g is None for g in grads
-    ):
+    for p in weights:
+        if p.grad is None or not p.is_cpu or p.dtype != torch.float32:
+            return False
+    if not group['fused'] or len(optimizer.state) < len(weights):
         return False
+    grads, states = [p.grad for p in weights], [optimizer.state[p] for p in weights]
     steps, *moments = (
         [s[k] for s in states] for k in ('step', 'exp_avg', 'exp_avg_sq')
-    )  # type: ignore[index]
+    )
     settings = {
         k: group[k] for k in ('lr', 'weight_decay', 'eps', 'amsgrad', 'maximize')
     }

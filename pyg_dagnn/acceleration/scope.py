@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import Tensor
 from torch.nn import Module
 
+from pyg_dagnn import internals
 from pyg_dagnn.acceleration.places import Node
 
 _HELPERS = ('utils.', 'nn.dense.', 'nn.norm.', 'nn.models.mlp')  # of PyG's layers
@@ -39,6 +40,16 @@ class Tape:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.aliases: list[tuple[Tensor, int]] = []  # each with its edits so far
+
+    def check_aliases(self) -> None:
+        """An edit of one would be missing from the gradient of the other."""
+        if any(internals.edits(x) != edits for x, edits in self.aliases):
+            raise RuntimeError(
+                'This layer changes x_j, or a view of it, in place after it has used '
+                'that view, and accelerate cannot follow the gradient of that. Write '
+                'the step without in-place, or call accelerate(layer, False).'
+            )
 
 
 class Scope:
@@ -80,6 +91,8 @@ class Scope:
             for node in () if tape.is_needed else tape.nodes:
                 node.args = ()  # and so the copies of its tensors go
             tape.nodes.clear()
+            if tape.aliases:
+                tape.check_aliases()
         return out
 
     def blame(self, operation: str) -> None:

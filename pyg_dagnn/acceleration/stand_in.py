@@ -125,7 +125,7 @@ class StandIn(Tensor):
             if type(self) is not StandIn:
                 return self
             real = self.hand_over(edits)
-            if is_edited := internals.was_edited(self):  # behind our back
+            if is_edited := internals.edits(self) > 0:  # behind our back
                 with torch.enable_grad():
                     real = self.clone()
             views = [reference() for reference in self.views]
@@ -164,6 +164,10 @@ class StandIn(Tensor):
             return view
         place = cast(Tensor, record.place)
         place.data = view.detach()
+        if place.requires_grad:  # they share their numbers, unknown to autograd
+            record.scope.tape.aliases += [
+                (x.detach(), internals.edits(x)) for x in (base, place)
+            ]
         return place
 
 

@@ -191,6 +191,19 @@ def test_the_operation_that_stops_a_plan_is_named_with_its_line():
     assert reason == f'cumsum at test_messages.py:{line} needs its input for all edges'
 
 
+@pytest.mark.parametrize('edited', [0, 1])
+def test_an_edit_that_autograd_would_miss_is_an_error(edited):
+    def send(layer, x_i, x_j, w):
+        heads = x_j.view(E, 2, 3)
+        before = heads + 1
+        heads.cumsum(0)
+        (x_j, heads)[edited].neg_()
+        return (before + heads).flatten(1) + x_j
+
+    with pytest.raises(RuntimeError, match='without in-place'):
+        accelerate(Custom(send))(leaf(N, C), edges())
+
+
 def test_as_many_channels_as_edges():
     layer = Custom(lambda layer, x_i, x_j, w: w * x_j)
     assert (
