@@ -6,9 +6,9 @@ import it first.
 
 import importlib.machinery
 import importlib.util
-import multiprocessing.spawn
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import ModuleType
 
 
@@ -21,13 +21,16 @@ def after_import(name: str, action: Callable[[], object]) -> None:
 
 
 def in_children(action: Callable[[], object]) -> None:
-    """Run a module's function first in each process that `multiprocessing` spawns."""
-    prepare = multiprocessing.spawn.get_preparation_data
+    """Run a module's function first in each worker that is spawned from now on."""
 
-    def get_preparation_data(name: str) -> dict[str, object]:
-        return prepare(name) | {f'{action.__module__}.{action.__name__}': _Call(action)}
+    def extend(spawn: str) -> None:
+        namespace = vars(sys.modules[spawn])
+        prepare = namespace['get_preparation_data']
+        call = {action.__qualname__: _Call(action)}
+        namespace['get_preparation_data'] = lambda *args: prepare(*args) | call
 
-    multiprocessing.spawn.get_preparation_data = get_preparation_data
+    for spawn in 'multiprocessing.spawn', 'joblib.externals.loky.backend.spawn':
+        after_import(spawn, partial(extend, spawn))
 
 
 class _Call:

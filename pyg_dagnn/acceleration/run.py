@@ -11,13 +11,13 @@ from torch_geometric.utils import scatter
 from pyg_dagnn import ops
 from pyg_dagnn.acceleration.scope import current_scope
 from pyg_dagnn.acceleration.vocabulary import OPERATIONS, Function
+from pyg_dagnn.dispatch.product import pattern_product
 from pyg_dagnn.graph import CSR, Ends, Pattern
 from pyg_dagnn.ops import messages
 from pyg_dagnn.ops.attention import weighted_sum
 from pyg_dagnn.ops.cpu.generate import FACTOR, FIXED, Formula
 from pyg_dagnn.ops.dropout import drop_entries
 from pyg_dagnn.ops.hops import as_channels
-from pyg_dagnn.ops.weighted import pattern_product
 
 
 class Slot(int):

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from pyg_dagnn.embedding.base import Embedding, next_seed, setting
 from pyg_dagnn.embedding.skipgram import SkipGram
-from pyg_dagnn.embedding.walks import walks
+from pyg_dagnn.embedding.walks import walker, walks
 from pyg_dagnn.graph import CSR
-from pyg_dagnn.graph.walks import END, Walker, walker
+from pyg_dagnn.graph.walks import END, Walker
 
 
 @dataclass(kw_only=True)

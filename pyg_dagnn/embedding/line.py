@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_dagnn.embedding.alias import alias_tables
 from pyg_dagnn.embedding.base import Embedding, setting
 from pyg_dagnn.embedding.skipgram import SkipGram
 from pyg_dagnn.graph import CSR
-from pyg_dagnn.graph.alias import alias_tables
 from pyg_dagnn.jit.compiler import Array
 
 CHUNK = 1 << 18

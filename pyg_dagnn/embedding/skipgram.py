@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.embedding import skipgram_kernels as kernels
+from pyg_dagnn.embedding.alias import UNIFORM, alias_tables
 from pyg_dagnn.embedding.base import next_seed
-from pyg_dagnn.graph.alias import UNIFORM, alias_tables
 from pyg_dagnn.jit.buffers import array
 from pyg_dagnn.jit.compiler import Array, kernel
 from pyg_dagnn.jit.simd import tiling

@@ -9,8 +9,9 @@ from scipy.sparse import block_diag, csr_array, diags_array
 from pyg_dagnn.embedding.base import from_scipy, setting, to_scipy
 from pyg_dagnn.embedding.deepwalk import WalkEmbedding
 from pyg_dagnn.embedding.rings import distances, find_rings
+from pyg_dagnn.embedding.walks import walker
 from pyg_dagnn.graph import CSR
-from pyg_dagnn.graph.walks import Walker, walker
+from pyg_dagnn.graph.walks import Walker
 from pyg_dagnn.jit.compiler import Array
 
 MAX_NODES_FOR_ALL_PAIRS = 5000

@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_dagnn.graph.alias import UNIFORM, alias_tables
-from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.graph.rows import as_indices, entries_of, no_fault, report
 from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.compiler import Array, helper, kernel
@@ -49,24 +47,6 @@ class _Walks(NamedTuple):
     length: Array
 
 
-def walker(graph: CSR, p: float = 1, q: float = 1, nodes: int | None = None) -> Walker:
-    rowptr, weight = graph.rowptr.numpy(), graph.value.numpy()
-    tables = UNIFORM if (weight == weight[:1]).all() else alias_tables(weight, rowptr)
-    total, top = np.zeros((2, 0 if p == q == 1 else graph.shape[0]))
-    if total.size and weight.size:
-        rows = np.flatnonzero(np.diff(rowptr))
-        total[rows] = np.add.reduceat(weight, rowptr[rows], dtype=np.float64)
-        top[rows] = np.maximum.reduceat(weight, rowptr[rows])
-    col, (keep, alias), nodes = graph.col.numpy(), tables, nodes or graph.shape[0]
-    return Walker(rowptr, col, weight, keep, alias, nodes, 1 / p, 1 / q, total, top)
-
-
-def sample(G: Walker, starts: Array, length: int, seed: int) -> Array:
-    out = np.full((len(starts), length), END, np.int32)
-    _run(G, starts, seed, out, np.empty((0, 0), np.int64))
-    return out
-
-
 @torch.compiler.disable
 def random_walk(
     rowptr: Tensor,
@@ -86,16 +66,18 @@ def random_walk(
         raise ValueError(
             f'A walk needs walk_length >= 0, p > 0 and q > 0, got {steps}, {p} and {q}.'
         )
-    none, rows = np.empty(0), (as_indices(rowptr), as_indices(col))
-    G = Walker(*rows, none, *UNIFORM, len(rowptr) - 1, 1 / p, 1 / q, none, none)
+    none, no_alias = np.empty(0), np.empty(0, np.int32)
+    rows = as_indices(rowptr), as_indices(col)
+    G = Walker(*rows, none, none, no_alias, len(rowptr) - 1, 1 / p, 1 / q, none, none)
     nodes = empty(len(start), steps + 1, dtype=torch.int64).fill_(END)
     edges = empty(len(start) * with_edges, steps, dtype=torch.int64).fill_(END)
-    _run(G, as_indices(start), draw_seed(), view(nodes), view(edges))
+    walk(G, as_indices(start), draw_seed(), view(nodes), view(edges))
     _stay(view(nodes))
     return nodes.to(start), edges.to(start)
 
 
-def _run(G: Walker, starts: Array, seed: int, out: Array, edges: Array) -> None:
+def walk(G: Walker, starts: Array, seed: int, out: Array, edges: Array) -> None:
+    """Fill a row of `out` for each start, and of `edges` unless that is empty."""
     state, rest = np.empty(len(out), np.uint64), np.empty((3, len(out)), np.int64)
     W = _Walks(out, edges, no_fault(), state, starts.astype(np.int64), *rest)
     _sample(thread_count(32 * out.size), G, W, seed)

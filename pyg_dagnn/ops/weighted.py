@@ -1,31 +1,14 @@
-"""One hop with given weights. Their gradient is one dot product for each edge."""
+"""One hop whose edge weights need gradients: that is one dot product an edge."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_dagnn.graph import CSR, Edges, Pattern
-from pyg_dagnn.graph.edges import needs_gradient
+from pyg_dagnn.graph import CSR, Edges
 from pyg_dagnn.modes import is_traced
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
-from pyg_dagnn.ops.hops import as_channels, check_operands, hop
-
-
-def pattern_product(
-    pattern: Pattern, weight: Tensor | None, x: Tensor, node_dim: int, mean: bool
-) -> Tensor:
-    """The sum or the mean of each target's sources, each times its edge's weight."""
-    wide = torch.promote_types(x.dtype, torch.float32)
-    if weight is None:
-        return as_channels(partial(hop, pattern.unweighted(wide, mean)), x, node_dim)
-    weight = pattern.averaged(weight.to(wide)) if mean else weight.to(wide)
-    matrix = pattern.weighted(weight)
-    if needs_gradient(weight):
-        multiply = partial(weighted_hop, matrix, pattern.edges(weight))
-        return as_channels(multiply, x, node_dim)
-    return as_channels(partial(hop, matrix), x, node_dim)
+from pyg_dagnn.ops.hops import check_operands
 
 
 def weighted_hop(matrix: CSR, edges: Edges, x: Tensor) -> Tensor:

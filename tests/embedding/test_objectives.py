@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from pyg_dagnn.embedding.sdne import Autoencoder
 from pyg_dagnn.embedding.skipgram import SkipGram
-from pyg_dagnn.graph.walks import END
+from pyg_dagnn.embedding.walks import END
 from tests.oracle import assert_same, random_graph
 
 RATE = 0.1

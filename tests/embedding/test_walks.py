@@ -5,8 +5,7 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.embedding.base import out_edges
 from pyg_dagnn.embedding.line import EdgeSampler
-from pyg_dagnn.embedding.walks import CHUNK_STEPS, walks
-from pyg_dagnn.graph.walks import END, sample, walker
+from pyg_dagnn.embedding.walks import CHUNK_STEPS, END, sample, walker, walks
 from tests.oracle import random_graph
 
 

@@ -61,8 +61,8 @@ def _on_kernel(
     if reduce in ('min', 'max') or torch.compiler.is_compiling():
         return None
     from pyg_dagnn import modes
+    from pyg_dagnn.dispatch.product import pattern_product
     from pyg_dagnn.graph import Ends, Pattern
-    from pyg_dagnn.ops.weighted import pattern_product
 
     if modes.needs_plain_torch(x) or modes.is_compiling():
         return None

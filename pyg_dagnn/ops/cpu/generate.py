@@ -11,9 +11,11 @@ The source is made of the names in `formulas` and of counters, and of nothing el
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import NamedTuple, cast
+
+from numba.core.dispatcher import Dispatcher
 
 from pyg_dagnn.jit import lanes, simd
 from pyg_dagnn.jit.compiler import helper, kernel
@@ -94,14 +96,15 @@ def listed_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
     """Adds the messages to `out`. If operands are `wanted`, `out` is its gradient
     instead, and theirs go to g<n>."""
     last = len(formula.operands) + len(formula.steps) - 1
-    row = {SOURCE: 'j', TARGET: 'i', EDGE: 'e', FIXED: 'block'}
+    row = {SOURCE: 'j', TARGET: 'i', EDGE: 'e', FIXED: '0'}
     fold = [f'store(out, i, c, add((load(out, i, c, lanes), v{last})))']
     if wanted:
         fold = [f'd{last} = load(out, i, c, lanes)', *_gradients(formula, wanted)]
     for n in wanted:
         rows, columns = formula.operands[n]
         if columns != FACTOR:
-            fold.append(_stored(n, columns, row[rows], f'd{n}', adds=rows != EDGE))
+            place = 'block' if rows == FIXED else row[rows]
+            fold.append(_stored(n, columns, place, f'd{n}', adds=rows != EDGE))
     loads = [
         _loaded(n, columns, row[rows])
         for n, (rows, columns) in enumerate(formula.operands)
@@ -266,7 +269,7 @@ def _sweep(
 
 
 @functools.cache
-def compiled(source: str) -> Callable[..., None]:
+def compiled(source: str) -> Dispatcher:
     """Its name has the source's hash, which keys the cache on disk."""
     space = dict(_vocabulary())
     exec(compile(source, __file__, 'exec'), space)
