@@ -28,7 +28,6 @@ from pyg_dagnn.ops.nonzeros import Findings, is_finite, looks_sparse, nonzeros
 
 MAX_CALLS = 100  # of torch; a model that has shown no features by then is left alone
 MIN_DROPPED = 8192  # numbers; torch drops fewer before our kernel has begun
-CALL_COST = 300  # watching one call of torch takes as long as dropping so many numbers
 
 
 class Watch(TorchFunctionMode):
@@ -37,7 +36,7 @@ class Watch(TorchFunctionMode):
 
     is_on = False
     calls = 0
-    dropped = 0  # numbers
+    has_seen_dropout = False
 
     def __init__(self, expects_dropout: bool) -> None:
         self.findings = Findings()
@@ -45,9 +44,6 @@ class Watch(TorchFunctionMode):
 
     def is_useful(self) -> bool:
         return self.expects_dropout or self.findings.are_sparse
-
-    def dropout_has_paid(self) -> bool:
-        return self.dropped > CALL_COST * self.calls
 
     def turn(self, on: bool) -> None:
         if on and not self.is_on:
@@ -131,15 +127,15 @@ def _dropout(
 ) -> Tensor | None:
     if inplace or not (training and isinstance(p, float) and 0 < p < 1):
         return None
+    if (watch := WATCH.get()) is None:
+        return None
+    watch.has_seen_dropout = True
     if not (scope.memory.dropout and is_plain(x) and modes.now().may_draw()):
         return None
     if looks_sparse(x) and (out := _sparse_dropout(scope, x, p)) is not None:
         return out
-    if x.numel() < MIN_DROPPED or not (x.is_cpu and x.is_contiguous()):
-        return None
-    if (watch := WATCH.get()) is not None:
-        watch.dropped += x.numel()
-    return ops.dropout(x, p)
+    fits = x.numel() >= MIN_DROPPED and x.is_cpu and x.is_contiguous()
+    return ops.dropout(x, p) if fits and watch.expects_dropout else None
 
 
 def _sparse_dropout(scope: Scope, x: Tensor, p: float) -> Tensor | None:

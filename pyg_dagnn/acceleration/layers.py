@@ -6,7 +6,7 @@ its `aggr_module`.
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -14,7 +14,7 @@ import torch_geometric
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
-from pyg_dagnn import internals, modes
+from pyg_dagnn import internals, modes, sizes
 from pyg_dagnn.acceleration import copies, features, narrowing, record
 from pyg_dagnn.acceleration.expression import EDGES, NODES, ROWS
 from pyg_dagnn.acceleration.lower import LISTED, PRODUCT
@@ -29,7 +29,7 @@ from pyg_dagnn.dispatch.routing import FUSED, PYG, Route
 from pyg_dagnn.graph import Ends
 from pyg_dagnn.ops.nonzeros import looks_sparse
 
-MIN_SIZE = 2000  # by `size_of`; below it, a closer look costs more than it could save
+MIN_SIZE = sizes.MIN_SIZE
 MIN_LISTED_WORK = 1_000_000  # edges times channels, unless a rule rewrites the message
 TYPICAL_STEPS = 4  # of a message that has not been recorded yet
 GLIMPSE = 16  # entries of an index
@@ -51,19 +51,6 @@ def unknown_insides(layer: MessagePassing) -> str | None:
     if missing:
         return f'PyG {torch_geometric.__version__} has changed {missing[0]}'
     return None
-
-
-def size_of(args: Iterable[object]) -> float:
-    """The largest argument, in numbers of an index or sixteens of other numbers."""
-    size = 0.0
-    for value in args:
-        if isinstance(value, Tensor):
-            size = max(size, value.numel() / (16 if value.is_floating_point() else 1))
-        elif isinstance(value, tuple):
-            size = max(size, size_of(value))
-        elif not (value is None or isinstance(value, (int, float))):
-            return math.inf
-    return size
 
 
 def call(

@@ -24,6 +24,7 @@ from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import own_methods
 from pyg_dagnn.dispatch.routing import PYG, Route
 from pyg_dagnn.ops.nonzeros import FINDINGS, Findings
+from pyg_dagnn.sizes import size_of
 
 M = TypeVar('M', bound=Module)
 T = TypeVar('T', bound=Module | loaders.Loader)
@@ -83,7 +84,7 @@ class Call:
     route: Route | None = None  # of a layer's last call
     findings: Findings | None = None  # of the last call that began at this module
     is_whole = True  # TorchScript takes the module's methods away
-    drops = True  # whether watching for dropout paid in the last training call
+    drops = True  # until a large training call has had no dropout
     unknown: str | None = '?'
 
     def __init__(self, module: Module, dropout: bool) -> None:
@@ -170,12 +171,12 @@ class Call:
         kept elsewhere turn up."""
         if torch.compiler.is_exporting():
             return function(module, *args, **kwargs)
-        may_drop = self.drops and self.memory.dropout and module.training
-        watch, before = Watch(may_drop and not self.is_layer), self.findings
+        is_large = not self.is_layer and _size(args, kwargs) >= layers.MIN_SIZE
+        may_drop = is_large and self.drops and self.memory.dropout and module.training
+        watch, before = Watch(may_drop), self.findings
         self.findings = watch.findings
         tokens = WATCH.set(watch), FINDINGS.set(watch.findings)
-        may_find = before is None or before.are_sparse or may_drop
-        if not self.is_layer and (may_find or _size(args, kwargs) >= layers.MIN_SIZE):
+        if is_large or (not self.is_layer and (before is None or before.are_sparse)):
             watch.turn(True)
         try:
             return self.run(module, function, args, kwargs)
@@ -183,7 +184,7 @@ class Call:
             if watch.is_on:
                 watch.turn(False)
             if may_drop:
-                self.drops = watch.dropout_has_paid()
+                self.drops = watch.has_seen_dropout
             WATCH.reset(tokens[0])
             FINDINGS.reset(tokens[1])
 
@@ -300,7 +301,7 @@ def _entrances(module: Module) -> dict[str, Function]:
 
 
 def _size(args: Sequence[object], kwargs: Mapping[str, object]) -> float:
-    return layers.size_of((*args, *kwargs.values()) if kwargs else args)
+    return size_of((*args, *kwargs.values()) if kwargs else args)
 
 
 def _own_forward(module: Module, *args: object, **kwargs: object) -> object:

@@ -24,7 +24,7 @@ class Assembly:
     def __init__(
         self, like: BaseData, count: int, follow_batch: Collection[str]
     ) -> None:
-        cls = type(like)
+        cls: type = type(like)
         is_plain = cls in (Data, HeteroData)
         self.batch = copy.copy(_empty(cls)) if is_plain else Batch(_base_cls=cls)
         self.batch.stores_as(like)

@@ -41,9 +41,8 @@ def main(arguments: list[str] | None = None) -> int:
                 module.add_arguments(command)
                 command.set_defaults(run=module.run)
         args = parser.parse_args(arguments)
-        if args.command == 'run':
-            return args.run(args, is_command)
-        contextvars.copy_context().run(_run, args)
+        args.is_whole_process = is_command
+        return contextvars.copy_context().run(_run, args) or 0
     except KeyboardInterrupt:
         return _fail('interrupted', 130)
     except OSError as error:
@@ -54,17 +53,18 @@ def main(arguments: list[str] | None = None) -> int:
         if not _is_out_of_memory(error):
             raise
         return _fail(f'out of memory. {error}')
-    return 0
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run(args: argparse.Namespace) -> int | None:
+    if args.command == 'run':  # whose script has its own imports and signals
+        return args.run(args)
     from pyg_dagnn.data.messages import AS_FLAGS
     from pyg_dagnn.training.runs import WHILE_WORKERS_START
 
     AS_FLAGS.set(True)
     WHILE_WORKERS_START.set(signals.while_workers_start)
     with signals.unwinding():
-        args.run(args)
+        return args.run(args)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, may_replace_process: bool) -> int:
+def run(args: argparse.Namespace) -> int:
     script = args.script[1:] if args.script[:1] == ['--'] else args.script
     if not script:
         raise ValueError('Name a script to run, or a module after -m.')
@@ -47,6 +47,6 @@ def run(args: argparse.Namespace, may_replace_process: bool) -> int:
         REPORTS: ' '.join(name for name in ('routes', 'check') if getattr(args, name)),
         IS_FIRST: '1',
     }
-    if may_replace_process and os.name == 'posix':
+    if args.is_whole_process and os.name == 'posix':
         os.execve(sys.executable, command, environment)
     return subprocess.call(command, env=environment)

@@ -1,6 +1,6 @@
 """The two methods that are replaced for the whole process.
 
-A model is accelerated at its first call, however it was made, copied or loaded. So what
+A model is accelerated when it is called, however it was made, copied or loaded. So what
 is saved of it can be plain.
 """
 
@@ -14,9 +14,12 @@ from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import internals
 from pyg_dagnn.everywhere import Observer
+from pyg_dagnn.sizes import MIN_SIZE, size_of
 
 _TORCHS_CALL = getattr(Module, internals.CALL)
 _SEEN: WeakValueDictionary[int, Module] = WeakValueDictionary()
+# Models whose calls were too small to gain, or were traced, as by `to_hetero`.
+_WAITING: WeakValueDictionary[int, Module] = WeakValueDictionary()
 _observer: Observer | None = None
 
 
@@ -32,14 +35,18 @@ def _call(self: Module, /, *args: object, **kwargs: object) -> object:
     may_have_layers = internals.has_children(self) or isinstance(self, MessagePassing)
     if not may_have_layers or torch.compiler.is_compiling() or id(self) in _SEEN:
         return _TORCHS_CALL(self, *args, **kwargs)
-    if any(isinstance(x, torch.fx.Proxy) for x in (*args, *kwargs.values())):
-        return _TORCHS_CALL(self, *args, **kwargs)  # as `to_hetero` reads it
-    _SEEN[id(self)] = self
-    if internals.CALL not in vars(self) and _is_pygs(self):
+    if id(self) in _WAITING or _is_pygs(self):
+        values = (*args, *kwargs.values())
+        is_tiny = _observer is None and size_of(values) < MIN_SIZE
+        if is_tiny or any(isinstance(x, torch.fx.Proxy) for x in values):
+            _WAITING[id(self)] = self
+            return _TORCHS_CALL(self, *args, **kwargs)
         from pyg_dagnn.everywhere.models import adopt
 
+        _WAITING.pop(id(self), None)
         if (call := adopt(self, args, kwargs, _observer)) is not None:
             return call(*args, **kwargs)
+    _SEEN[id(self)] = self
     return _TORCHS_CALL(self, *args, **kwargs)
 
 

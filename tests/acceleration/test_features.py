@@ -13,6 +13,7 @@ from torch_geometric.data import Data, HeteroData
 
 import pyg_dagnn
 from pyg_dagnn import accelerate, ops
+from pyg_dagnn.ops.cpu import compress
 from tests.acceleration.helpers import Net, bag_of_words, compare, edges
 from tests.oracle import assert_same
 
@@ -148,3 +149,16 @@ def test_an_error_leaves_them_plain():
     with pytest.raises(RuntimeError, match='shapes cannot be multiplied'):
         accelerate(Linear(3, 3).double())(x)
     assert type(x) is torch.Tensor
+
+
+@pytest.mark.parametrize('edit', ['value', 'to zero', 'from zero', 'moved', 'nan'])
+def test_the_last_scan_serves_only_while_each_number_agrees(edit, monkeypatch):
+    scans, scan = [], compress.nonzeros
+    monkeypatch.setattr(compress, 'nonzeros', lambda *a: scans.append(1) or scan(*a))
+    model, x = accelerate(Apply(lambda lin, x: lin(x))), bag_of_words(300)
+    x[-1, -2:] = torch.tensor([0, 1])
+    assert_close(model(x), model(x.clone()))
+    new = {'value': 2, 'to zero': 0, 'from zero': 1, 'moved': (1, 0), 'nan': torch.nan}
+    x.numpy()[-1, -2 if edit in ('from zero', 'moved') else -1 :] = new[edit]
+    assert len(scans) == 1
+    assert_close(model(x), F.linear(x, *model.lin.parameters()), equal_nan=True)

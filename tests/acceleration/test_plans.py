@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import random
 
 import pytest
@@ -13,8 +14,10 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from pyg_dagnn import accelerate, routes
-from pyg_dagnn.acceleration import lower, record, rewrite
+from pyg_dagnn.acceleration import layers, lower, record, rewrite
 from pyg_dagnn.acceleration.vocabulary import OPERATIONS
+from pyg_dagnn.dispatch import routing
+from pyg_dagnn.graph import Pattern
 from pyg_dagnn.ops.cpu import generate
 from pyg_dagnn.ops.cpu.formulas import FORMULAS
 from tests.acceleration.helpers import C, E, N, bag_of_words, compare, edges, leaf
@@ -198,6 +201,39 @@ def test_a_random_message_in_a_kernel(seed, kernels):
     for each in seed, 3 * seed, seed + 100:
         route = compare(layer, *awkward(each, layer), calls=1)['']
         assert lower.KERNEL in route.reason
+
+
+@pytest.fixture
+def listed(monkeypatch, kernels):
+    """Each graph counts as small and new."""
+    monkeypatch.setattr(routing, 'MIN_NEW_WORK', math.inf)
+    monkeypatch.setattr(layers, '_comes_again', lambda *_: False)
+    monkeypatch.setattr(layers, 'MIN_LISTED_WORK', 0)
+    monkeypatch.delattr(Pattern, '__init__')  # nothing is sorted
+
+
+LISTED = [
+    lambda m, i, j, e: j * e[:, :1],
+    lambda m, i, j, e: (m.of_edges(e) + j).relu() * m.row,
+    lambda m, i, j, e: m.one((i * j).tanh()) * j,
+    *(drawn(random.Random(seed), 2, FORMULAS) for seed in range(2)),
+]
+
+
+@pytest.mark.parametrize('n', range(len(LISTED)))
+def test_a_small_graph_is_not_sorted(n, listed):
+    layer = Layer(LISTED[n], aggr=['sum', 'mean'][n % 2])
+    for seed in 1, 3:
+        assert lower.LISTED in compare(layer, *awkward(seed, layer))[''].reason
+    x, index, e = awkward(1, layer)
+    assert torch.autograd.gradgradcheck(
+        accelerate(layer), (x, index, e), fast_mode=True
+    )
+
+
+def test_a_small_graph_is_not_recorded_again_in_vain(listed):
+    layer, args = Layer(lambda m, i, j, e: j, aggr='max'), (leaf(N, C), edges())
+    assert compare(layer, *args)[''] == ('pyg', layers.CHANGING)
 
 
 def every_formula(m, i, j, e):

@@ -11,8 +11,10 @@ from torch.utils.checkpoint import checkpoint
 
 from pyg_dagnn import DAGNN, GCN, DropoutLinear, GCNConv, TrainConfig, fit
 from pyg_dagnn.data import load_dataset
+from pyg_dagnn.internals import step_again
 from pyg_dagnn.training.classifier import Classifier, Schema
 from pyg_dagnn.training.presets import GRAND_PAPER, Recipe, preset
+from pyg_dagnn.training.step import adam
 from tests.oracle import communities
 
 SHORT = TrainConfig(epochs=3)
@@ -209,3 +211,14 @@ def test_an_edit_of_the_features_during_fit_is_seen(where):
     assert before[1] == pytest.approx(before[0]) and after[1] != pytest.approx(
         before[1]
     )
+
+
+def test_adam_without_its_python_takes_the_same_steps():
+    weights = [torch.ones(3, 5, requires_grad=True) for _ in range(2)]
+    ours, torchs = (adam([weight], 0.1, 0.01) for weight in weights)
+    for n, grad in enumerate(torch.randn(4, 3, 5)):
+        weights[0].grad = weights[1].grad = grad
+        assert step_again(ours) == (n > 0)
+        for optimizer in (torchs,) if n else (torchs, ours):
+            optimizer.step()
+    assert torch.equal(*weights)
