@@ -271,6 +271,13 @@ def whole_matrix():
 
 
 @case()
+def repeated_entries():
+    A = SparseTensor.from_edge_index(ints(4, 2, 40), torch.ones(40).double())
+    products = A @ floats(4, 2), A.sum(0), A.set_value(None).coalesce()
+    return A, A.to_dense(), A.get_diag(), A.set_diag(), A.is_coalesced(), products
+
+
+@case()
 def conversions():
     A = matrix(7, 5)
     coo, csr = A.to_torch_sparse_coo_tensor(), A.to_torch_sparse_csr_tensor()

@@ -109,7 +109,7 @@ def test_the_product_sorts_once_and_sees_each_edit(monkeypatch):
     A, x = SparseTensor.from_dense(torch.rand(4, 4).tril()), torch.randn(4, 2)
     for edited in A.storage.value(), A.storage.value(), A.storage.col():
         edited.numpy()[-1] -= 1
-        assert_close(A @ x, A.to_dense() @ x)
+        assert_close(A @ x, A.to_torch_sparse_coo_tensor() @ x)
     assert len(built) == 2
 
 

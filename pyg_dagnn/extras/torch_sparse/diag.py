@@ -47,7 +47,7 @@ def get_diag(src: SparseTensor) -> Tensor:
     row, col, _ = src.coo()
     value, is_diagonal = src.storage.values_or_ones(), row == col
     out = value.new_zeros([min(src.sparse_sizes())] + src.sizes()[2:])
-    return out.index_add_(0, row[is_diagonal], value[is_diagonal])
+    return out.index_copy_(0, row[is_diagonal], value[is_diagonal])
 
 
 def _merged(old: Tensor, new: Tensor, place: Tensor) -> Tensor:

@@ -131,10 +131,10 @@ class SparseTensor(Eager):
         return value is not None and value.requires_grad
 
     def to_dense(self, dtype: Optional[torch.dtype] = None) -> Tensor:
-        """Entries that repeat add up, as they do in a product."""
+        """As in torch-sparse, entries that repeat do not add up."""
         value = self.storage.values_or_ones(dtype)
         place = self.storage.row(), self.storage.col()
-        return value.new_zeros(self.sizes()).index_put_(place, value, accumulate=True)
+        return value.new_zeros(self.sizes()).index_put_(place, value)
 
     def to_torch_sparse_csr_tensor(self, dtype: Optional[torch.dtype] = None) -> Tensor:
         rowptr, col = self.storage.rowptr(), self.storage.col()
