@@ -79,7 +79,7 @@ def sampled_batch(rowptr: Tensor, col: Tensor) -> Data:
         torch.stack(found.drawn()[:2]),
         y=torch.randint(40, seeds.shape),
         num_sampled_nodes=found.node_counts[''],
-        num_sampled_edges=found.edge_counts(),
+        num_sampled_edges=found.edge_counts[''],
     )
 
 

@@ -20,24 +20,21 @@ from pyg_dagnn.dispatch.modules import overrides
 from pyg_dagnn.jit.buffers import can_view, view
 from pyg_dagnn.jit.compiler import Array
 
+_GETTERS = ('get', '__getitem__')
+
 
 def whole_of(dataset: object) -> InMemoryDataset | None:
     """The data set under any `Subset`, if its graphs are just slices of its tensors."""
     while type(dataset) is Subset:
         dataset = dataset.dataset
-    if not isinstance(dataset, InMemoryDataset) or hasattr(
-        type(dataset), '__getitems__'
-    ):
+    if not isinstance(dataset, InMemoryDataset) or '_data' not in vars(dataset):
         return None
-    if '_data' not in vars(dataset) or any(
-        overrides(dataset, InMemoryDataset, name) for name in ('get', '__getitem__')
-    ):
+    has_own = any(overrides(dataset, InMemoryDataset, name) for name in _GETTERS)
+    if has_own or hasattr(type(dataset), '__getitems__'):
         return None
-    if type(dataset._data) not in (Data, HeteroData) or not rules.apply_to(
-        dataset._data
-    ):
-        return None
-    return dataset if dataset.transform is None and dataset.slices is not None else None
+    data, is_sliced = dataset._data, dataset.slices is not None
+    is_plain = type(data) in (Data, HeteroData) and rules.apply_to(data)
+    return dataset if is_plain and is_sliced and dataset.transform is None else None
 
 
 def gather(
@@ -103,11 +100,10 @@ class _Part:
             if isinstance(value, Tensor):
                 self.dims[key] = dataset._data.__cat_dim__(key, value, store)
             length = value.size(self.dims[key]) if key in self.dims else len(value)
-            self.ranges[key] = view(offsets), np.empty(len(graphs), np.int64)
-            if not kernels.measure(
-                self.ranges[key][0], graphs, length, self.ranges[key][1]
-            ):
+            starts, sizes = view(offsets), np.empty(len(graphs), np.int64)
+            if not kernels.measure(starts, graphs, length, sizes):
                 raise Unusual
+            self.ranges[key] = starts, sizes
         given = store.__dict__.get('_num_nodes')
         self.num_nodes = None if given is None else [given[g] for g in graphs.tolist()]
 
@@ -128,20 +124,19 @@ class _Part:
             return whole.index_select(dim, torch.from_numpy(places))
         out = whole.new_empty(shape)
         if out.numel():
-            rows, unit = (
-                math.prod(shape[:dim]),
-                math.prod(shape[dim + 1 :]) * whole.itemsize,
-            )
-            source, target = (
-                view(x).reshape(rows, -1).view(np.uint8) for x in (whole, out)
-            )
+            rows = math.prod(shape[:dim])
+            unit = math.prod(shape[dim + 1 :]) * whole.itemsize
+            source = view(whole).reshape(rows, -1).view(np.uint8)
+            target = view(out).reshape(rows, -1).view(np.uint8)
             kernels.copy(source, offsets, self.graphs, unit, target)
         return out
 
     def matches(self, stores: Sequence[BaseStorage], chosen: Array) -> bool:
         """Whether these stores of the chosen graphs are still views of the whole."""
         mappings = [store._mapping for store in stores]
-        keys = [*self.ranges, *['num_nodes'] * (self.num_nodes is not None)]
+        keys = list(self.ranges)
+        if self.num_nodes is not None:
+            keys.append('num_nodes')
         if any(list(mapping) != keys for mapping in mappings):
             return False
         for key in keys:
@@ -164,8 +159,9 @@ class _Part:
         addresses = whole.data_ptr() + starts * whole.stride(dim) * whole.element_size()
         shapes = np.tile(whole.shape, (len(values), 1))
         shapes[:, dim] = sizes
+        addresses[~shapes.all(1)] = 0  # as torch has it for an empty tensor
         return (
-            list(map(Tensor.data_ptr, values)) == (addresses * shapes.all(1)).tolist()
+            list(map(Tensor.data_ptr, values)) == addresses.tolist()
             and [list(value.shape) for value in values] == shapes.tolist()
             and set(map(Tensor.stride, values)) == {whole.stride()}
         )

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
@@ -45,29 +45,47 @@ def join(
             values = [mapping[key] for mapping in mappings]
             if key == 'num_nodes':
                 out.add_num_nodes(store, values)
-            elif not _are_dense(values):
+                continue
+            try:
+                by_rule = nodes if is_plain and 'batch' not in key else None
+                out.add_tensor(
+                    store, key, *_joined(key, values, graphs, stores, by_rule)
+                )
+            except Unusual:
+                if isinstance(values[0], Tensor) and not values[0].is_cpu:
+                    raise  # and `batch` goes to its device
                 out.add(store, key, *_collate(key, values, graphs, stores, True))
-            else:
-                dim = graphs[0].__cat_dim__(key, values[0], stores[0])
-                if dim is None or values[0].dim() == 0:
-                    values, dim = [value.unsqueeze(0) for value in values], dim or 0
-                if is_plain and 'batch' not in key:
-                    steps = rules.steps(store, key, nodes)
-                else:
-                    steps = _own_steps(key, values, graphs, stores)
-                sizes = np.array([value.shape[dim] for value in values])
-                out.add_tensor(store, key, torch.cat(values, dim), dim, sizes, steps)
         if isinstance(store, NodeStorage) and stores[0].can_infer_num_nodes:
             out.add_batch_vector(store, nodes(store._key))
     return out.batch
 
 
+def _joined(
+    key: str,
+    values: list[Tensor],
+    graphs: Sequence[BaseData],
+    stores: Sequence[BaseStorage],
+    nodes: Callable[[str | None], Array] | None,
+) -> tuple[Tensor, int, Array, Array | None]:
+    """The tensors as one, their dimension and sizes, and each graph's `__inc__`."""
+    if not _are_dense(values):
+        raise Unusual
+    dim = graphs[0].__cat_dim__(key, values[0], stores[0])
+    if dim is None or values[0].dim() == 0:
+        values, dim = [value.unsqueeze(0) for value in values], dim or 0
+    if nodes is None:
+        steps = _own_steps(key, values, graphs, stores)
+    else:
+        steps = rules.steps(stores[0], key, nodes)
+    sizes = np.array([value.shape[dim] for value in values])
+    return torch.cat(values, dim), dim, sizes, steps
+
+
 def _are_dense(values: list[Tensor]) -> bool:
+    if set(map(type, values)) != {Tensor}:
+        return False
     first = values[0]
-    if isinstance(first, Tensor) and not first.is_cpu:
-        raise Unusual  # and `batch` goes to its device
-    is_dense = type(first) is Tensor and first.layout == torch.strided
-    return is_dense and not first.is_nested and set(map(type, values)) == {Tensor}
+    return first.is_cpu and first.layout == torch.strided and not first.is_nested
 
 
 def _node_counts(stores: Sequence[BaseStorage], is_plain: bool) -> Array:

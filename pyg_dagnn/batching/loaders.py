@@ -19,14 +19,14 @@ from pyg_dagnn import internals
 from pyg_dagnn.batching.gathering import gather, whole_of
 from pyg_dagnn.batching.joining import join
 from pyg_dagnn.batching.rules import Unusual
-from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, is_unchanged
+from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, LIBRARIES, is_unchanged
 
 Loader = DataLoader[object]
 _TORCHS = getattr(DataLoader, internals.ITERATOR)
 
 
 def switch(loader: Loader, enabled: bool) -> None:
-    if getattr(type(loader), internals.ITERATOR) not in (_TORCHS, iterate):
+    if not getattr(type(loader), internals.ITERATOR).__module__.startswith(LIBRARIES):
         return  # a subclass makes its own
     owner = weakref.proxy(loader)  # a cycle would keep its workers running
     vars(loader)[internals.ITERATOR] = partial(iterate if enabled else _TORCHS, owner)

@@ -59,7 +59,10 @@ def view(x: Tensor) -> Array:
     if not (x.data_ptr() and x.is_contiguous()) or x.is_neg():
         if x.numel() == 0:
             return np.empty(x.shape, _NUMPY[x.dtype])
+        x = getattr(x, 'as_tensor', x.detach)()  # PyG's `Index` only wraps its numbers
         x = x.detach().clone(memory_format=torch.contiguous_format)
+        if x.is_cpu and not x.data_ptr():
+            raise TypeError(f'These kernels cannot read a {type(x).__name__}.')
     if not x.is_cpu:
         raise ValueError(f'These kernels run on a CPU, but a tensor is on {x.device}.')
     owner = _Owner()

@@ -255,7 +255,8 @@ def method(name, kind):
     name=['add', 'mul', 'iadd', 'imul'], kind=['float', 'none'], shape=[(7, 1), (1, 5)]
 )
 def with_dense(name, kind, shape):
-    return getattr(operator, name)(matrix(7, 5, kind), floats(*shape))
+    A, x = matrix(7, 5, kind), floats(*shape)
+    return x * A, x + A, getattr(operator, name)(A, x)
 
 
 @case(kind=['float', 'none', 'empty'], k=[-2, 0, 1])

@@ -9,12 +9,13 @@ import torch_scatter
 import torch_sparse
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
-from torch_geometric import nn
+from torch_geometric import EdgeIndex, nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import ToSparseTensor
 from torch_sparse import SparseTensor
 
 from pyg_dagnn.graph import Pattern
+from tests.acceleration.helpers import compare, leaf
 from tests.oracle import random_graph
 
 
@@ -111,6 +112,27 @@ def test_the_product_sorts_once_and_sees_each_edit(monkeypatch):
         edited.numpy()[-1] -= 1
         assert_close(A @ x, A.to_torch_sparse_coo_tensor() @ x)
     assert len(built) == 2
+
+
+def test_pygs_own_index_types_serve_as_tensors():
+    index, x = random_graph()[0], torch.randn(9, 2)
+    row, col = EdgeIndex(index).sort_by('row').values
+    got, want = SparseTensor(row, None, col), SparseTensor.from_edge_index(index)
+    assert_close(got @ x, want @ x)
+    assert_close(
+        *(torch_scatter.scatter_max(col, i)[0] for i in (row, row.as_tensor()))
+    )
+    assert got.random_walk(row, 2).shape == (len(row), 3)
+
+
+@pytest.mark.parametrize('how', ['sum', 'mean'])
+def test_accelerate_plans_an_aggregate_that_calls_it(how):
+    class Layer(nn.SimpleConv):
+        def aggregate(self, inputs, index, dim_size):
+            return torch_scatter.scatter(inputs, index, 0, None, dim_size, how)
+
+    found = compare(Layer(), leaf(1000, 32), torch.randint(1000, (2, 30_000)))
+    assert found[''] == ('fused', 'message is a weighted sum')
 
 
 def test_a_sparse_product_has_gradients():

@@ -53,11 +53,11 @@ def gine(
     size: object = None,
 ) -> Tensor:
     ends, lin = _ends(scope, layer, x, edge_index, size), layer.lin
-    if edge_attr is None or not _is_like(edge_attr, x):
+    if edge_attr is None or not _is_matrix(edge_attr) or edge_attr.dtype != x.dtype:
         raise Refused
-    width = (
-        edge_attr.size(1) if lin is None else is_plain_linear(lin) and len(lin.weight)
-    )
+    if lin is not None and not is_plain_linear(lin):
+        raise Refused
+    width = edge_attr.size(1) if lin is None else lin.weight.size(0)
     if (edge_attr.size(0), width) != (edge_index.size(1), x.size(1)):
         raise Refused
     edge_attr = edge_attr if lin is None else lin(edge_attr)
@@ -69,21 +69,20 @@ def _message(x_j: Tensor, edge_attr: Tensor) -> Tensor:
     return (x_j + edge_attr).relu()
 
 
-def _is_like(a: Tensor, x: Tensor) -> bool:
-    return is_plain(a) and a.is_cpu and a.dim() == 2 and a.dtype == x.dtype
+def _is_matrix(x: Tensor) -> bool:
+    return is_plain(x) and x.is_cpu and x.dim() == 2
 
 
 def _ends(
     scope: Scope, layer: GINConv | GINEConv, x: Tensor, index: Tensor, size: object
 ) -> tuple[Ends, Ends]:
     """Any other call is recorded, and gets its reasons there."""
-    if not (_is_like(x, x) and x.dtype in KERNEL_TYPES and is_plain(index)):
+    if not (_is_matrix(x) and x.dtype in KERNEL_TYPES and is_plain(index)):
         raise Refused
     if index.dtype != torch.int64 or index.shape[:-1] != (2,) or not index.is_cpu:
         raise Refused
-    if not MIN_WORK <= index.size(1) * x.size(1) < routing.MIN_NEW_WORK or looks_sparse(
-        x
-    ):
+    work = index.size(1) * x.size(1)
+    if not MIN_WORK <= work < routing.MIN_NEW_WORK or looks_sparse(x):
         raise Refused
     is_usual = layer.flow == 'source_to_target' and layer.node_dim in (0, -2)
     is_usual = is_usual and size is None and not internals.is_autocasting()

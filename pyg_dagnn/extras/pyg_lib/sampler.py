@@ -132,15 +132,8 @@ def _hetero_neighbor_sample(
         for each in (*batch.by_relation(batch.drawn), nodes)
     )
     row, col = (sources, targets) if csc else (targets, sources)
-    edge_counts = {name: batch.edge_counts(name) for name in relations}
-    return (
-        row,
-        col,
-        nodes,
-        edges if return_edge_id else None,
-        batch.node_counts,
-        edge_counts,
-    )
+    edge_ids = edges if return_edge_id else None
+    return row, col, nodes, edge_ids, batch.node_counts, batch.edge_counts
 
 
 def hetero_neighbor_sample(

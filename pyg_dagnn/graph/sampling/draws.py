@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from pyg_dagnn.graph.csr import MAX_NODES
 from pyg_dagnn.graph.rows import (
     BAD_WEIGHT,
     STRAY_NODE,
@@ -54,6 +53,9 @@ class Edges(NamedTuple):
     entry: Array  # in `col`
 
 
+NO_EDGES = Edges(*np.empty((3, 0), np.int64))
+
+
 class _Graph(NamedTuple):
     rowptr: Array
     col: Array
@@ -78,21 +80,28 @@ def draw(
     first: int,
     count: int,
     rule: Rule,
-    sources: int = MAX_NODES,
+    sources: int,
+    before: Edges = NO_EDGES,
 ) -> Edges:
-    """`count` edges of each node, or all of them for -1 or if it has no more."""
+    """`count` edges of each node, or all of them for -1 or if it has no more.
+
+    They come after those `before`, which are fewer, and so cheaper to copy.
+    """
     G, fault = _checked(relation, sources), no_fault()
     start, stop, offset = np.zeros((3, len(keys) + 1), np.int64)
     rows = _Rows(keys, first, count, start, stop, offset)
     _measure(thread_count(len(keys) * DRAW_WORK), G, rows, rule, fault)
     report(fault, len(G.rowptr) - 1)
     size = int(offset[-1])
-    out = Edges(*(array(size, dtype=np.int64) for _ in Edges._fields))
+    both = Edges(*(array(len(old) + size, dtype=np.int64) for old in before))
+    for part, old in zip(both, before):
+        part[: len(old)] = old
+    out = Edges(*(part[len(before.entry) :] for part in both))
     score = np.empty(size if G.weight.size else 0)
     seed = draw_seed() if count > 0 else 0
     _draw(thread_count(size * DRAW_WORK), G, rows, rule, seed, out, score, fault)
     report(fault, G.sources)
-    return out
+    return both
 
 
 def numbers(x: Tensor) -> Array:

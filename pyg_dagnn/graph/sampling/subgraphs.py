@@ -8,9 +8,9 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import MAX_NODES, check_range
 from pyg_dagnn.graph.rows import as_indices
-from pyg_dagnn.graph.sampling.draws import Edges, Relation, Rule, draw, numbers
+from pyg_dagnn.graph.sampling.draws import NO_EDGES, Relation, Rule, draw, numbers
 from pyg_dagnn.graph.sampling.numbering import NODE, NODE_BITS, Numbering
-from pyg_dagnn.jit.buffers import array, tensor
+from pyg_dagnn.jit.buffers import tensor
 from pyg_dagnn.jit.compiler import Array
 
 Entries = tuple[Tensor, Tensor, Tensor]  # sources, targets, and places in `col`
@@ -50,7 +50,8 @@ class Subgraph:
             self._nodes[kind].extend(keys)
             first += len(keys)
         self.node_counts = {kind: [nodes.size] for kind, nodes in self._nodes.items()}
-        self._edges: dict[str, list[Edges]] = {name: [] for name in relations}
+        self.edge_counts: dict[str, list[int]] = {name: [] for name in relations}
+        self._edges = dict.fromkeys(relations, NO_EDGES)
 
     def grow(
         self,
@@ -70,10 +71,12 @@ class Subgraph:
             newest = {kind: self._newest(kind) for kind in self._nodes}
             for (name, relation), count in zip(self.relations.items(), hop):
                 keys, first = newest[relation.target]
-                size = self._sizes[relation.source]
-                edges = draw(relation, keys, first, count, rule, size)
-                self._nodes[relation.source].add(edges.source)
-                self._edges[name].append(edges)
+                size, before = self._sizes[relation.source], self._edges[name]
+                edges = draw(relation, keys, first, count, rule, size, before)
+                new = edges.source[len(before.source) :]
+                self._nodes[relation.source].add(new)
+                self._edges[name] = edges
+                self.edge_counts[name].append(len(new))
             self._end_hop()
         return self
 
@@ -108,21 +111,15 @@ class Subgraph:
         return self
 
     def nodes(self, kind: str = '') -> Tensor:
-        return tensor(self._nodes[kind].keys) & NODE
+        return torch.from_numpy(self._nodes[kind].keys) & NODE
 
     def seed_of_nodes(self, kind: str = '') -> Tensor:
-        return tensor(self._nodes[kind].keys) >> NODE_BITS
+        return torch.from_numpy(self._nodes[kind].keys) >> NODE_BITS
 
     def drawn(self, name: str = '') -> Entries:
         """The edges that were drawn, hop by hop, with their targets in order."""
-        hops = self._edges[name]
-        source, target, entry = (
-            _joined([edges[n] for edges in hops]) for n in range(3)
-        )
+        source, target, entry = map(tensor, self._edges[name])
         return source, target, entry
-
-    def edge_counts(self, name: str = '') -> list[int]:
-        return [len(edges.entry) for edges in self._edges[name]]
 
     def induced(self, name: str = '', count: int = -1) -> Entries:
         """The edges between its nodes, among all of each row or `count` of it."""
@@ -150,8 +147,3 @@ class Subgraph:
     def _end_hop(self) -> None:
         for kind, counts in self.node_counts.items():
             counts.append(self._nodes[kind].size - sum(counts))
-
-
-def _joined(parts: list[Array]) -> Tensor:
-    out = array(sum(map(len, parts)), dtype=np.int64)
-    return tensor(np.concatenate(parts, out=out) if parts else out)
