@@ -20,27 +20,32 @@ def after_import(name: str, action: Callable[[], object]) -> None:
         sys.meta_path.insert(0, _Waiter(name, action))
 
 
-def in_children(action: Callable[[], object]) -> None:
-    """Run a module's function first in each worker that is spawned from now on."""
+def import_in_children(module: str) -> None:
+    """Make it the first import of each worker that is spawned from now on."""
 
-    def extend(spawn: str) -> None:
+    def extend_spawn(spawn: str) -> None:
         namespace = vars(sys.modules[spawn])
-        prepare = namespace['get_preparation_data']
-        call = {action.__qualname__: _Call(action)}
-        namespace['get_preparation_data'] = lambda *args: prepare(*args) | call
+        prepare, ours = namespace['get_preparation_data'], {module: _Import(module)}
+        namespace['get_preparation_data'] = lambda *args: prepare(*args) | ours
+
+    def extend_server() -> None:
+        namespace = vars(sys.modules['multiprocessing.forkserver'])
+        preload = namespace['set_forkserver_preload']
+        namespace['set_forkserver_preload'] = lambda names: preload([module, *names])
 
     for spawn in 'multiprocessing.spawn', 'joblib.externals.loky.backend.spawn':
-        after_import(spawn, partial(extend, spawn))
+        after_import(spawn, partial(extend_spawn, spawn))
+    after_import('multiprocessing.forkserver', extend_server)
 
 
-class _Call:
-    """Unpickling it makes the call, which a child does before it imports the script."""
+class _Import:
+    """Unpickling it imports the module, which a child does ahead of the script."""
 
-    def __init__(self, action: Callable[[], object]) -> None:
-        self.action = action
+    def __init__(self, module: str) -> None:
+        self.module = module
 
-    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
-        return self.action, ()
+    def __reduce__(self) -> tuple[Callable[[str], ModuleType], tuple[str]]:
+        return importlib.import_module, (self.module,)
 
 
 class _Waiter:

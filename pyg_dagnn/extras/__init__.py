@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 from types import ModuleType
 
-from pyg_dagnn.imports import after_import, in_children
+from pyg_dagnn.imports import after_import, import_in_children
 
 __all__ = ['install']
 
@@ -46,7 +46,7 @@ def install() -> list[str]:
             finder.broken.add(name)
         finder.names.append(name)
     after_import('torch_geometric', finder.keep_pygs_own_code)
-    in_children(install)
+    import_in_children(f'{__name__}.in_worker')
     return list(finder.names)
 
 

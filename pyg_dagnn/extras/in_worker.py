@@ -1,0 +1,5 @@
+"""A worker imports this first, if its parent has called `install`."""
+
+from pyg_dagnn import extras
+
+extras.install()
