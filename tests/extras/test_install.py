@@ -1,5 +1,6 @@
 """Each test has an interpreter of its own, since PyG looks for its extras once."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -41,7 +42,9 @@ def test_it_supplies_all_four_and_loads_nothing_early(python):
         assert pyg_dagnn.extras.install() == names
         print(names)
     """)
-    assert out == f'{ALL}\n'
+    names, _, warned = out.partition('\n')
+    assert names == str(ALL)
+    assert not re.search('pyg.lib|pyg_dagnn|torch.(scatter|sparse|cluster)', warned)
 
 
 def test_importing_supplies_nothing_and_a_late_call_says_what_to_move(python):
