@@ -30,7 +30,7 @@ from pyg_dagnn.graph import Ends
 from pyg_dagnn.ops.nonzeros import looks_sparse
 
 MIN_SIZE = sizes.MIN_SIZE
-MIN_LISTED_WORK = 1_000_000  # edges times channels, unless a rule rewrites the message
+MIN_LISTED_WORK = 1_500_000  # edges times channels, unless a rule rewrites the message
 TYPICAL_STEPS = 4  # of a message that has not been recorded yet
 GLIMPSE = 16  # entries of an index
 TINY = Route(PYG, routing.TOO_SMALL)
