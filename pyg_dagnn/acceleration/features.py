@@ -130,22 +130,23 @@ def _dropout(
     if (watch := WATCH.get()) is None:
         return None
     watch.has_seen_dropout = True
-    if not (scope.memory.dropout and is_plain(x) and modes.now().may_draw()):
+    mode = modes.now()
+    if not (scope.memory.dropout and is_plain(x) and mode.may_draw()):
         return None
-    if looks_sparse(x) and (out := _sparse_dropout(scope, x, p)) is not None:
+    if looks_sparse(x) and (out := _sparse_dropout(scope, mode, x, p)) is not None:
         return out
     fits = x.numel() >= MIN_DROPPED and x.is_cpu and x.is_contiguous()
     return ops.dropout(x, p) if fits and watch.expects_dropout else None
 
 
-def _sparse_dropout(scope: Scope, x: Tensor, p: float) -> Tensor | None:
+def _sparse_dropout(
+    scope: Scope, mode: modes.Mode, x: Tensor, p: float
+) -> Tensor | None:
     if internals.has_compiled_part(scope.module):
         return None  # a compiler cannot look into a stand-in
     if (matrix := nonzeros(x, p=p)) is None or not matrix.derive(is_finite):
         return None
-    return stand_in_for(
-        of_features(scope, modes.now(), Features(matrix, p, draw_seed()))
-    )
+    return stand_in_for(of_features(scope, mode, Features(matrix, p, draw_seed())))
 
 
 def _linear(

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_dagnn.graph.rows import as_indices, entries_of, no_fault, report
 from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.compiler import Array, helper, kernel
-from pyg_dagnn.jit.random import draw, draw_seed, stream, uniform
+from pyg_dagnn.jit.random import below, draw, draw_seed, stream, uniform
 from pyg_dagnn.jit.simd import pointer, prefetch_one
 from pyg_dagnn.jit.threads import parallel_for, thread_count
 
@@ -135,8 +135,8 @@ def _biased_step(G: Walker, previous: int, here: int, state: Any) -> tuple[Any, 
             return state, way_back
         state, u = uniform(state)
         if part * whole < back + shared:
-            state, v = uniform(state)
-            candidate = G.col[first + min(int(v * degree), degree - 1)]
+            state, nth = below(state, degree)
+            candidate = G.col[first + nth]
             e = _find(G, here, candidate) if candidate != previous else -1
             if e >= 0 and u * G.top[here] < G.weight[e]:
                 return state, e

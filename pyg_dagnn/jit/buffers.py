@@ -59,7 +59,8 @@ def view(x: Tensor) -> Array:
     if not (x.data_ptr() and x.is_contiguous()) or x.is_neg():
         if x.numel() == 0:
             return np.empty(x.shape, _NUMPY[x.dtype])
-        x = getattr(x, 'as_tensor', x.detach)()  # PyG's `Index` only wraps its numbers
+        if hasattr(x, 'as_tensor'):  # PyG's `Index` only wraps its numbers
+            x = x.as_tensor()
         x = x.detach().clone(memory_format=torch.contiguous_format)
         if x.is_cpu and not x.data_ptr():
             raise TypeError(f'These kernels cannot read a {type(x).__name__}.')

@@ -34,12 +34,7 @@ _STEPS = (
     'message_and_aggregate',
 )
 _PARTS = (*_STEPS, '_collect', '_lift', '_index_select_safe', 'forward')
-_NO_SETTINGS = {
-    'bias',
-    'eps',
-    'fill_value',
-    'in_channels',
-}  # which may be tensors or pairs
+_NO_SETTINGS = {'bias', 'eps', 'fill_value', 'in_channels'}  # may be tensors or pairs
 _PLAIN = (bool, int, float, str, type(None))
 
 
