@@ -9,6 +9,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 
 from pyg_dagnn.jit.cache import KernelCache
+from pyg_dagnn.jit.isolation import compiling
 
 Array = np.ndarray
 
@@ -26,9 +27,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     if numba.config.DISABLE_JIT:
         return _refuse
     compiled = numba.njit(function, nogil=True, **_OPTIONS)
-    with contextlib.suppress(
-        RuntimeError, OSError
-    ):  # no folder is writable: do without
+    compiled.compile = compiling()(compiled.compile)
+    with contextlib.suppress(RuntimeError, OSError):  # no folder is writable
         compiled._cache = KernelCache(function)
     return compiled
 
