@@ -1,9 +1,10 @@
 """torch's private names. No other file uses one, and importing this checks them all."""
 
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import cast
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TypeVar, cast
 
 import torch
 import torch._functorch.pyfunctorch
@@ -13,25 +14,26 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import Module
 from torch.nn.modules import module as registry
-from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
-Context = Callable[[], AbstractContextManager[object]]
+T = TypeVar('T', bound=Tensor)
 _HOOKS = ('forward_pre_hooks', 'forward_hooks', 'backward_pre_hooks', 'backward_hooks')
 _PRIVATE = {
     torch: """
         _C.DisableTorchFunction _C._are_functorch_transforms_active _C._is_tracing
         _C._autograd._top_saved_tensors_default_hooks _C._current_graph_task_id
-        _C._functorch.is_legacy_batchedtensor _C._get_function_stack_at
+        _C._functorch.is_legacy_batchedtensor _C._parse_dispatch_key
         _C._is_any_autocast_enabled _C._is_fwd_grad_enabled _C._swap_tensor_impl
-        _C._len_torch_dispatch_stack _C._len_torch_function_stack
-        _C._pop_torch_function_stack _C._push_on_torch_function_stack
+        _C._len_torch_dispatch_stack _C._dispatch_library
+        _C._dispatch_tls_is_dispatch_key_excluded _C._set_throw_on_mutable_data_ptr
+        _C._dispatch_tls_is_dispatch_key_included _C._is_torch_function_enabled
+        _C._dispatch_tls_set_dispatch_key_included _C._disabled_torch_function_impl
         _foreach_add_ _fused_adam_
         _convert_indices_from_coo_to_csr autograd.forward_ad._current_level
         _functorch.pyfunctorch.temporarily_clear_interpreter_stack
         utils._python_dispatch.is_in_torch_dispatch_mode utils._pytree.tree_leaves
     """.split(),
-    Tensor: '_indices _make_wrapper_subclass _use_count _version'.split(),
+    Tensor: '_base _indices _make_wrapper_subclass _use_count _version'.split(),
     Module(): [
         *'_buffers _call_impl _compiled_call_impl _modules _parameters'.split(),
         *(f'_{name}' for name in _HOOKS),
@@ -68,21 +70,71 @@ backward_id = torch._C._current_graph_task_id
 dispatch_modes = torch._C._len_torch_dispatch_stack
 saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 without_transforms = torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack
-without_overrides = cast(Context, torch._C.DisableTorchFunction)
-push_mode = torch._C._push_on_torch_function_stack
+has_overrides = torch._C._is_torch_function_enabled
 
 
 def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def pop_mode(mode: TorchFunctionMode) -> bool:
-    """Take it off torch's stack, unless somebody has put another on top."""
-    size = torch._C._len_torch_function_stack()
-    if size == 0 or torch._C._get_function_stack_at(size - 1) is not mode:
-        return False
-    torch._C._pop_torch_function_stack()
-    return True
+# The dispatcher
+
+Keys = torch.DispatchKeySet
+ON_CPU = Keys(torch.DispatchKey.CPU)
+# torch leaves this key, which comes ahead of autocast and autograd, to other libraries.
+OUR_KEY = 'DeferredInit'
+SUBCLASS_KEY = 'PythonTLSSnapshot'  # which only tensors with `__torch_dispatch__` have
+_OUR_KEY = cast(torch.DispatchKey, torch._C._parse_dispatch_key(OUR_KEY))
+_KEPT: list[object] = []
+has_our_key = partial(torch._C._dispatch_tls_is_dispatch_key_included, _OUR_KEY)
+set_our_key = partial(torch._C._dispatch_tls_set_dispatch_key_included, _OUR_KEY)
+is_below_autograd = partial(
+    torch._C._dispatch_tls_is_dispatch_key_excluded,
+    torch.DispatchKey.AutogradFunctionality,
+)
+
+
+@cache
+def own_kernel(name: str, key: str) -> Callable[..., Tensor]:
+    """torch's kernel for an operator, which is kept before we register ours."""
+    return torch.library.get_kernel(f'aten::{name}', key).call_boxed
+
+
+def register(name: str | None, key: str, kernel: Callable[..., object]) -> None:
+    """A kernel for one of aten's operators, or for all, until the process has ended.
+
+    A `torch.library.Library` would end ahead of the handlers of `atexit`.
+    """
+    library = torch._C._dispatch_library('IMPL', 'aten' if name else '_', '')
+    _KEPT.append(library)
+    with warnings.catch_warnings(record=True):  # that it overrides torch's
+        if name is None:
+            library.fallback(key, kernel, False)
+        else:
+            library.impl(name, key, kernel, True)  # type: ignore[call-arg]
+
+
+def after_our_key(
+    operator: torch._ops.OpOverload, keys: Keys, args: Sequence[object]
+) -> Tensor:
+    return operator.redispatch(keys.remove(_OUR_KEY), *args)
+
+
+class without_overrides:
+    """torch as it is, without any `__torch_function__` and without our key."""
+
+    __slots__ = ('_guard', '_had_key')
+
+    def __enter__(self) -> None:
+        self._guard, self._had_key = torch._C.DisableTorchFunction(), has_our_key()
+        self._guard.__enter__()
+        if self._had_key:
+            set_our_key(False)
+
+    def __exit__(self, *_: object) -> None:
+        if self._had_key:
+            set_our_key(True)
+        self._guard.__exit__(None, None, None)
 
 
 # Tensors
@@ -91,7 +143,23 @@ is_batched = torch._C._functorch.is_legacy_batchedtensor
 leaves = torch.utils._pytree.tree_leaves
 rows_to_offsets = torch._convert_indices_from_coo_to_csr
 uncoalesced_indices = Tensor._indices
-without_numbers = Tensor._make_wrapper_subclass
+NO_OVERRIDE = torch._C._disabled_torch_function_impl
+SAME_KIND = '_has_compatible_shallow_copy_type'  # which `x.data = y` asks first
+
+
+def without_numbers(
+    cls: type[T], shape: Sequence[int], strides: Sequence[int] | None, like: Tensor
+) -> T:
+    """To ask for its memory is an error, where it would be a crash."""
+    out = Tensor._make_wrapper_subclass(
+        cls, shape, strides, dtype=like.dtype, device=like.device
+    )
+    torch._C._set_throw_on_mutable_data_ptr(out)
+    return out
+
+
+def is_view_of(view: Tensor, base: Tensor) -> bool:
+    return view._base is base
 
 
 def direct(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
@@ -104,9 +172,14 @@ def edits(x: Tensor) -> int:
     return 0 if x.is_inference() else x._version
 
 
+def is_held(x: Tensor) -> bool:
+    """Whether C++ has a reference to it."""
+    return x._use_count() > 1  # type: ignore[attr-defined]
+
+
 def swap(a: Tensor, b: Tensor) -> bool:
-    """Exchange what two Python objects stand for, unless C++ holds one of them."""
-    if a._use_count() > 1 or b._use_count() > 1:  # type: ignore[attr-defined]
+    """Exchange what two Python objects stand for, unless C++ holds the first."""
+    if is_held(a):
         return False
     try:
         torch._C._swap_tensor_impl(a, b)
@@ -159,8 +232,8 @@ def is_hooked(module: Module) -> bool:
     )
 
 
-def has_children(module: Module) -> bool:
-    return bool(module._modules)
+def children(module: Module) -> dict[str, Module | None]:
+    return module._modules
 
 
 def is_replica(module: Module) -> bool:

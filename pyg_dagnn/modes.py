@@ -25,17 +25,6 @@ class Mode(NamedTuple):
         """
         return not (self.autocast or self.checkpoint or self.obstacle)
 
-    def may_draw(self) -> bool:
-        """Whether torch's dropout may be replaced by ours.
-
-        A reentrant checkpoint runs in a Function, and again in the backward pass.
-        Only one of the two runs might be ours, so neither is.
-        """
-        in_function = not (
-            internals.is_forward_grad_enabled() or torch.is_inference_mode_enabled()
-        )
-        return self.may_reorder() and not in_function and internals.backward_id() == -1
-
 
 def now() -> Mode:
     checkpoint, obstacle = internals.saved_tensor_hooks(False) is not None, None
@@ -52,6 +41,17 @@ def now() -> Mode:
         obstacle = active_transform()
     state = (torch.is_grad_enabled(), internals.is_autocasting(), checkpoint, obstacle)
     return tuple.__new__(Mode, state)
+
+
+def may_replace_operators() -> bool:
+    """Whether an operator may give a result with another history than torch's.
+
+    Inside a Function or one of torch's kernels, whoever called will set that history.
+    """
+    is_inner = internals.is_below_autograd() or not internals.is_forward_grad_enabled()
+    if is_inner and not torch.is_inference_mode_enabled():
+        return False
+    return not internals.dispatch_modes() and now().may_reorder()
 
 
 def is_compiling() -> bool:

@@ -13,8 +13,20 @@ tensor that a user's code gets, and `places` keeps its place in autograd's graph
 `features` finds sparse input, and `copies` has the layers that gain only as a whole.
 """
 
-from pyg_dagnn.acceleration.comparison import compare
-from pyg_dagnn.acceleration.report import routes
-from pyg_dagnn.acceleration.switch import accelerate
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyg_dagnn.acceleration.comparison import compare
+    from pyg_dagnn.acceleration.report import routes
+    from pyg_dagnn.acceleration.switch import accelerate
 
 __all__ = ['accelerate', 'compare', 'routes']
+_HOMES = {'accelerate': 'switch', 'compare': 'comparison', 'routes': 'report'}
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that `pyg-dagnn run` loads no kernels for a script without gain.
+    if name not in _HOMES:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    return getattr(importlib.import_module(f'{__name__}.{_HOMES[name]}'), name)

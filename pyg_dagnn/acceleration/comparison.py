@@ -18,6 +18,7 @@ from torch_geometric.data.data import BaseData
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import internals
+from pyg_dagnn.acceleration import overrides
 from pyg_dagnn.acceleration.record import EARNING
 from pyg_dagnn.acceleration.report import MODEL, Routes, routes
 from pyg_dagnn.acceleration.switch import accelerate, call_of
@@ -80,19 +81,16 @@ def compare(model: Module, *args: object, **kwargs: object) -> Comparison:
     """Run `model(*args, **kwargs)` and its backward pass as in PyG, and accelerated.
 
     Both run on copies of the model and the inputs, in the model's present mode, and
-    torch's random state comes back. The results are compared under torch's own dropout
-    masks. Times are medians after the kernels have compiled, with our masks unless the
-    model was accelerated with `dropout=False`.
+    torch's random state comes back. Times are medians after the kernels have compiled.
     """
     own = call_of(model)
     with torch.random.fork_rng(
         range(torch.cuda.device_count() * torch.cuda.is_initialized())
     ):
-        plain = _Step(accelerate(_copy(model), False), args, kwargs)
+        plain = _Step(accelerate(copied(model), False), args, kwargs)
         want = plain.results()
-        got = _Step(_earned(model, dropout=False), args, kwargs).results()
-        fast = _Step(_earned(model, own is None or own.memory.dropout), args, kwargs)
-        fast.run()
+        fast = _Step(_earned(model, own is None or own.dropout), args, kwargs)
+        got = fast.results()
         times = [(plain.seconds(), fast.seconds()) for _ in range(ROUNDS)]
         found = routes(fast.model)
         costs = [
@@ -105,15 +103,25 @@ def compare(model: Module, *args: object, **kwargs: object) -> Comparison:
     )
 
 
-def _copy(model: Module) -> Module:
+def copied(model: Module) -> Module:
     """Layers keep results, such as attention weights, which `deepcopy` would refuse."""
     kept = internals.leaves([vars(module) for module in model.modules()])
     results = [x for x in kept if isinstance(x, Tensor) and not x.is_leaf]
     return copy.deepcopy(model, {id(x): x.detach().clone() for x in results})
 
 
+def copied_inputs(
+    args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[Sequence[object], Mapping[str, object]]:
+    memo = {
+        id(x): x.detach().clone().requires_grad_(x.requires_grad)
+        for x in _tensors((args, kwargs))
+    }
+    return copy.deepcopy((args, kwargs), memo)
+
+
 def _earned(model: Module, dropout: bool) -> Module:
-    model = accelerate(_copy(model), dropout=dropout)
+    model = accelerate(copied(model), dropout=dropout)
     for call in filter(None, map(call_of, model.modules())):
         call.memory.work = EARNING
     return model
@@ -157,11 +165,7 @@ class _Step:
 
     def inputs(self) -> tuple[Sequence[object], Mapping[str, object]]:
         """New ones for each step, which may edit them."""
-        memo = {
-            id(x): x.detach().clone().requires_grad_(x.requires_grad)
-            for x in _tensors(self.given)
-        }
-        return copy.deepcopy(self.given, memo)
+        return copied_inputs(*self.given)
 
     def run(
         self,
@@ -171,7 +175,11 @@ class _Step:
         """The outputs, and the gradients along a direction that is always the same."""
         args, kwargs = inputs or self.inputs()
         sources = _tensors((args, kwargs))
-        outs = _tensors(self.model(*args, **kwargs))
+        token = overrides.ACTIVE.set(False)  # an accelerated model sets its own
+        try:
+            outs = _tensors(self.model(*args, **kwargs))
+        finally:
+            overrides.ACTIVE.reset(token)
         roots = [out for out in outs if out.requires_grad]
         leaves = [x for x in (*sources, *self.model.parameters()) if x.requires_grad]
         if not (roots and leaves):

@@ -61,10 +61,10 @@ def call(
     kwargs: Mapping[str, object],
 ) -> tuple[object, Route | None]:
     """A method of the layer's class, and the route that it took, if it had messages."""
-    scope, function = Scope(layer, memory, is_layer=True), partial(_recorded, method)
+    scope = Scope(layer, memory, is_layer=True)
     if (copy := copies.COPIES.get(method)) is not None:
-        function = partial(copies.run, copy, scope, function)
-    out = scope.call(function, (layer, *args), kwargs)
+        method = partial(copies.run, copy, scope, method)
+    out = scope.call(_recorded, (method, layer, *args), kwargs)
     memory.held, memory.glimpses = scope.held, scope.glimpses
     if scope.is_listed and LISTED not in scope.gains:
         memory.min_listed = math.inf
@@ -85,9 +85,9 @@ def _recorded(
     *args: object,
     **kwargs: object,
 ) -> object:
-    watch, state = features.WATCH.get(), layer.__dict__
-    if watch is not None and features.is_wanted((*args, *kwargs.values())):
-        watch.turn(True)
+    state = layer.__dict__
+    if features.is_wanted((*args, *kwargs.values())):
+        internals.set_our_key(True)  # until the layer's call ends
     if _GATHER in state:  # the user's, or another thread's
         return method(layer, *args, **kwargs)
     state[_GATHER] = partial(gather, layer)

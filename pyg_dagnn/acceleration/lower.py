@@ -39,10 +39,13 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def plan_for(e: Expr, compiled: bool, is_listed: bool = False) -> Plan:
-    """`compiled` allows generated kernels. Listed edges are not sorted."""
+def plan_for(
+    e: Expr, compiled: bool, is_listed: bool = False, cancels: bool = False
+) -> Plan:
+    """`compiled` allows generated kernels. Listed edges are not sorted. A difference
+    that `cancels` is taken ahead of its linear layer."""
     lowering = _Lowering(compiled, is_listed)
-    steps = in_order(lowering.lower(rewrite(e, lowering.notes)))
+    steps = in_order(lowering.lower(rewrite(e, lowering.notes, cancels)))
     return Plan(steps, tuple(lowering.notes), lowering.work)
 
 

@@ -65,7 +65,7 @@ def _beneath(x: Record, seen: set[int]) -> tuple[int, float]:
         return 0, 0
     seen.add(id(x))
     if x.op == 'dense' and x.value is None:
-        return 0, len(x.args[0].matrix.col) / x.sample.size(1)  # type: ignore[attr-defined]
+        return 0, len(x.args[0].col) / x.sample.size(1)  # type: ignore[attr-defined]
     if x.value is not None:
         return 0, x.rows
     parts = [_beneath(arg, seen) for arg in x.args if type(arg) is Record]

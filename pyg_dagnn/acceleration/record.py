@@ -8,6 +8,7 @@ import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -17,9 +18,8 @@ from pyg_dagnn.acceleration import run
 from pyg_dagnn.acceleration.expression import NODES, ROWS, Expr
 from pyg_dagnn.acceleration.lower import PRODUCT, plan_for
 from pyg_dagnn.acceleration.places import Node, place_for, shortcut
-from pyg_dagnn.acceleration.run import Features
 from pyg_dagnn.acceleration.scope import Scope
-from pyg_dagnn.acceleration.vocabulary import Function
+from pyg_dagnn.acceleration.vocabulary import OPERATIONS, Function, meta_like
 from pyg_dagnn.graph import CSR, Ends
 from pyg_dagnn.jit.buffers import empty
 from pyg_dagnn.ops.nonzeros import is_finite, nonzeros
@@ -41,6 +41,8 @@ class Record:
     place: Tensor | None = None  # in autograd's graph, if it needs a gradient
     stand_in: 'weakref.ref[Tensor] | None' = None
     base: 'Record | None' = None  # what it is a view of
+    strides: Sequence[int] | None = None  # unless it is contiguous
+    is_placed = False  # whether its stand-in became its place
     users = 0  # the records, and the gradients, that depend on its place
     mode: modes.Mode
     scope: Scope
@@ -55,10 +57,12 @@ class Record:
 
     def numbers(self) -> Tensor:
         """Its numbers, with its place behind them. Right in any mode of torch."""
+        if self.base is not None:
+            return self.view_of(self.base.numbers())
         if self.value is None:
             with _apart(self.sample.device.type):
                 with torch.no_grad():
-                    out = _Reading(self).evaluate()
+                    out = self._laid_out(_Reading(self).evaluate())
                 if self.place is None:
                     self.place = out
                 else:
@@ -71,10 +75,21 @@ class Record:
     def result(self) -> Tensor:
         """Its numbers, with the plan's own gradient. For a record that is not used."""
         reading = _Reading(self)
-        out = reading.evaluate()
+        out = self._laid_out(reading.evaluate())
         if self.place is None or not reading.skipped:
             return out
         return shortcut(reading.skipped, out, self.place)
+
+    def view_of(self, base: Tensor) -> Tensor:
+        """What it takes of the numbers of the record that it is a view of."""
+        with _apart(self.sample.device.type), torch.set_grad_enabled(self.mode.grad):
+            return OPERATIONS[self.op].function(base, *self.args[1:])
+
+    def _laid_out(self, x: Tensor) -> Tensor:
+        """With the strides that it has claimed."""
+        if self.strides is None:
+            return x.contiguous()
+        return x.new_empty_strided(x.shape, self.strides).copy_(x)
 
     def may_wait(self) -> bool:
         """Whether it is a bare weighted sum. If so, its place gets a shortcut now, in
@@ -102,6 +117,24 @@ def note(
     return out
 
 
+def note_view(
+    scope: Scope, mode: modes.Mode, op: str, args: Sequence[object], out: Record
+) -> Record:
+    """Its place is a true view of its base's, so autograd follows an edit of either."""
+    base = out.base = cast(Record, args[0])
+    out.op, out.args, out.scope, out.mode = op, args, scope, mode
+    out.size += base.size
+    function = OPERATIONS[op].function
+    like = function(meta_like(base.shape, base.strides), *args[1:])
+    out.strides = None if like.is_contiguous() else like.stride()
+    if base.place is not None and base.place.requires_grad:
+        out.node, out.place = (
+            Node(function, (), [], []),
+            function(base.place, *args[1:]),
+        )
+    return out
+
+
 def copy_of(x: Tensor, on: str | None = None, axis: int = 0) -> Record:
     """A real tensor, which has rows `on` the edges or nodes, or is fixed."""
     if x.numel() >= LARGE and x.is_cpu:
@@ -123,16 +156,17 @@ def of_nodes(scope: Scope, mode: modes.Mode, x: Tensor, axis: int) -> Record:
     """For features that are mostly zeros, their non-zeros are the copy."""
     matrix = nonzeros(x) if not x.requires_grad and mode.may_reorder() else None
     if matrix is not None and matrix.derive(is_finite):
-        return of_features(scope, mode, Features(matrix))
+        return of_features(scope, mode, matrix)
     return copy_of(x, NODES, axis)
 
 
-def of_features(scope: Scope, mode: modes.Mode, features: Features) -> Record:
-    matrix: CSR = features.matrix
-    sample = matrix.value.new_empty(ROWS, matrix.shape[1])
-    return note(
-        scope, mode, 'dense', (features,), Record(sample, NODES, matrix.shape[0])
-    )
+def of_features(
+    scope: Scope, mode: modes.Mode, matrix: CSR, is_by_column: bool = False
+) -> Record:
+    rows, cols = matrix.shape
+    out = Record(matrix.value.new_empty(ROWS, cols), NODES, rows)
+    out.strides = (1, rows) if is_by_column else None
+    return note(scope, mode, 'dense', (matrix,), out)
 
 
 def _place(
@@ -164,20 +198,27 @@ class _Reading:
         self.expression = self._read(record)
 
     def evaluate(self) -> Tensor:
+        try:
+            return self._evaluate(cancels=False)
+        except run.Cancels:
+            return self._evaluate(cancels=True)
+
+    def _evaluate(self, cancels: bool) -> Tensor:
         scope, record = self.record.scope, self.record
-        plan = plan_for(self.expression, scope.is_listed, scope.is_listed)
+        plan = plan_for(self.expression, scope.is_listed, scope.is_listed, cancels)
         if plan.work and record.sample.is_cpu:
             edges = max(len(x.index) for x in self.inputs if type(x) is Ends)
             scope.memory.work += edges * plan.work
             # A checkpoint needs its two runs to be alike.
             if scope.memory.work >= EARNING or record.mode.checkpoint:
-                plan = plan_for(self.expression, True)
-        scope.gains.update(dict.fromkeys(plan.notes))
+                plan = plan_for(self.expression, True, False, cancels)
         inputs = self.inputs
         for n, x in enumerate(inputs):
             if type(x) is Record:
                 inputs[n] = x.numbers() if x.value is None else x.value
-        return run.steps(plan.steps, *inputs)
+        out = run.steps(plan.steps, *inputs)
+        scope.gains.update(dict.fromkeys(plan.notes))
+        return out
 
     def _read(self, x: object) -> Expr:
         about: tuple[object, ...] = ((), torch.int64, None)
@@ -203,7 +244,7 @@ class _Reading:
         return tuple.__new__(Expr, (x.op, tuple(args), *about))
 
 
-_READ = (Record, Ends, Features)
+_READ = (Record, Ends, CSR)
 
 
 @contextlib.contextmanager

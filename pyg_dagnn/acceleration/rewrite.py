@@ -47,14 +47,17 @@ def split_linear_over_cat(e: Expr) -> Expr | None:
 
 
 def split_linear_over_difference(e: Expr) -> Expr | None:
-    """W (a - b) = W a - W b, where both are gathered"""
+    """W (a - b) = W a - W b, where both are gathered, unless that loses digits"""
     if e.op != 'linear' or e.first.op not in ('add', 'sub'):
         return None
     parts, weight = e.first.operands, e.args[1]
     if [part.op for part in parts] != ['gather'] * 2 or not _are_alike(e.first, parts):
         return None
-    if e.first.shape[-1] <= MAX_NARROW:
+    if e.first.shape[-1] <= MAX_NARROW or e.shape[0] != ROWS:
         return None
+    terms = (arg for part in parts for arg in (_stored(part.first), part.args[1]))
+    checked = (weight, e.first.op, *terms)
+    weight = e.operands[1]._replace(op='unless_cancelling', args=checked)
     second = weight if e.first.op == 'add' else make('neg', weight)
     return _linear_of_each(parts, [weight, second], e.args[2])
 
@@ -142,13 +145,15 @@ RULES: dict[Callable[[Expr], Expr | None], str | None] = {
 }
 
 
-def rewrite(e: Expr, notes: dict[str, None]) -> Expr:
+def rewrite(e: Expr, notes: dict[str, None], cancels: bool) -> Expr:
     """From the inputs up, until no rule applies."""
 
     @functools.cache
     def best(e: Expr) -> Expr:
         e = e.map(best)
         for rule, note in RULES.items():
+            if cancels and rule is split_linear_over_difference:
+                continue
             if (better := rule(e)) is not None:
                 if note is not None and e.op not in ('view', 'columns'):
                     notes[note] = None
@@ -167,6 +172,11 @@ def _used(x: Expr, ends: object) -> Expr:
     if inner.op == 'used':
         return x
     return Expr('used', (x, ends, x.shape.index(ROWS)), x.shape, x.dtype, NODES)
+
+
+def _stored(x: Expr) -> Expr:
+    """Sparse features as their non-zeros, and other rows as they are."""
+    return x.first if x.op == 'dense' else x
 
 
 def _finite(x: Expr, ends: object) -> Expr:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.utils import scatter
 
@@ -13,11 +14,15 @@ from pyg_dagnn.acceleration.scope import current_scope
 from pyg_dagnn.acceleration.vocabulary import OPERATIONS, Function
 from pyg_dagnn.dispatch.product import pattern_product
 from pyg_dagnn.graph import CSR, Ends, Pattern
+from pyg_dagnn.jit.buffers import view
 from pyg_dagnn.ops import messages
 from pyg_dagnn.ops.attention import weighted_sum
 from pyg_dagnn.ops.cpu.generate import FACTOR, FIXED, Formula
-from pyg_dagnn.ops.dropout import drop_entries
 from pyg_dagnn.ops.hops import as_channels
+
+# Terms up to so many times their typical difference cost it 6 of float32's 24 bits.
+MAX_CANCELLATION = 64
+SAMPLED_EDGES = 64
 
 
 class Slot(int):
@@ -28,14 +33,6 @@ class Step(NamedTuple):
     function: Callable[..., object]
     args: tuple[object, ...]  # slots and plain values
     done: tuple[Slot, ...]  # the results that no later step reads
-
-
-class Features(NamedTuple):
-    """A copy of features that are mostly zeros, after dropout of p."""
-
-    matrix: CSR
-    p: float = 0.0
-    seed: int = 0
 
 
 def steps(plan: Sequence[Step], *inputs: object) -> Tensor:
@@ -152,14 +149,44 @@ def _in_torch(formula: Formula, *operands: Tensor) -> Tensor:
     return values[-1]
 
 
-def _dense(features: Features) -> Tensor:
-    x, p, seed = features
-    x = drop_entries(x, p, seed) if p else x
+def _dense(x: CSR) -> Tensor:
     return x.value.new_zeros(x.shape).index_put_((x.row(), x.col), x.value)
 
 
-def _sparse_linear(x: Features, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return ops.sparse_linear(x.matrix, weight, bias, x.p, x.seed)
+class Cancels(Exception):
+    """The two terms of a difference are far larger than it is."""
+
+
+def _unless_cancelling(
+    weight: Tensor,
+    op: str,
+    a: Tensor | CSR,
+    a_ends: Ends,
+    b: Tensor | CSR,
+    b_ends: Ends,
+) -> Tensor:
+    """The weight, if W a - W b keeps nearly all the digits of W (a - b)."""
+    step = len(a_ends.index) // SAMPLED_EDGES + 1
+    with torch.no_grad():
+        terms = _rows(a, a_ends.index[::step]), _rows(b, b_ends.index[::step])
+        sizes = OPERATIONS[op].function(*terms).abs().flatten(1).amax(1)
+        sizes = sizes[sizes > 0]  # equal rows, as on a self-loop, cancel exactly
+        largest = max(_largest(x) for x in ((a,) if a is b else (a, b)))
+        if not largest <= MAX_CANCELLATION * sizes.median():
+            raise Cancels
+    return weight
+
+
+def _rows(x: Tensor | CSR, index: Tensor) -> Tensor:
+    if isinstance(x, Tensor):
+        return x.index_select(0, index)
+    matrix = csr_array((view(x.value), view(x.col), view(x.rowptr)), x.shape)
+    return torch.from_numpy(matrix[view(index)].toarray())
+
+
+def _largest(x: Tensor | CSR) -> float:
+    numbers = x if isinstance(x, Tensor) else x.value
+    return max(map(abs, map(float, numbers.aminmax()))) if numbers.numel() else 0.0
 
 
 def _used(x: Tensor, ends: Ends, axis: int) -> Tensor:
@@ -187,6 +214,7 @@ FUNCTIONS: dict[str, Function] = {
     'gather': lambda x, ends, axis: x.index_select(axis, ends.index),
     'narrow': torch.nn.functional.linear,
     'reduce': lambda m, ends, axis, how: scatter(m, ends.index, axis, ends.size, how),
-    'sparse_linear': _sparse_linear,
+    'sparse_linear': lambda x, weight, bias: ops.sparse_linear(x, weight, bias, 0.0),
+    'unless_cancelling': _unless_cancelling,
     'used': _used,
 }

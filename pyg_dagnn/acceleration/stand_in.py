@@ -4,6 +4,8 @@ An operation of the vocabulary gives another stand-in. Any other use settles it:
 becomes, in place, the plain tensor that PyG would have had there.
 """
 
+import functools
+import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeGuard, TypeVar, cast
@@ -15,7 +17,14 @@ from torch.autograd.function import FunctionCtx
 from pyg_dagnn import internals, modes
 from pyg_dagnn.acceleration import narrowing
 from pyg_dagnn.acceleration.expression import EDGES, NODES, ROWS
-from pyg_dagnn.acceleration.record import Record, borrowed, copy_of, note, of_nodes
+from pyg_dagnn.acceleration.record import (
+    Record,
+    borrowed,
+    copy_of,
+    note,
+    note_view,
+    of_nodes,
+)
 from pyg_dagnn.acceleration.scope import Scope, current_scope
 from pyg_dagnn.acceleration.vocabulary import (
     IN_PLACE,
@@ -55,6 +64,7 @@ class StandIn(Tensor):
 
     record: Record
     real_one: Tensor | None = None  # which it becomes once C++ lets go of it
+    edits = 0  # of its own, which `real_one` has in its history
     viewed: Tensor | None = None
     views: Sequence[weakref.ref[Tensor]] = ()
 
@@ -70,6 +80,14 @@ class StandIn(Tensor):
         with internals.without_overrides():
             if func in _METADATA or torch.compiler.is_dynamo_compiling():
                 return func(*args, **kwargs)
+        return cls._handle(func, args, kwargs)
+
+    @classmethod
+    @torch.compiler.disable
+    def _handle(
+        cls, func: Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        with internals.without_overrides():
             if func in _MAKERS and type(args[0]) is StandIn:
                 return func(args[0].record.sample, *args[1:], **kwargs)
             if func is Tensor.expand_as and type(args[0]) is not StandIn:
@@ -82,14 +100,12 @@ class StandIn(Tensor):
             ):
                 return out
             name = getattr(func, '__name__', '')
-            edits = name == '__setitem__' or (name[-1:] == '_' and name[:1] != '_')
-            edits = edits or bool(kwargs.get('inplace')) or 'out' in kwargs
             remaining: dict[int, StandIn] = {}  # by the tensor that goes in its place
 
             def plain(x: StandIn) -> Tensor:
                 if x.real_one is None and x.record.on == EDGES:
                     x.record.scope.blame(name)
-                out = x.settle(edits)
+                out = x.settle()
                 if type(x) is StandIn:
                     remaining[id(out)] = x
                 return out
@@ -110,65 +126,77 @@ class StandIn(Tensor):
     ) -> object:
         def numbers(x: StandIn) -> Tensor:
             use(x.record)
-            return x.hand_over().detach()
+            with internals.without_overrides():
+                return x.hand_over().detach()
 
         return func(*replaced(args, numbers), **replaced(kwargs or {}, numbers))
 
-    def settle(self, edits: bool = False) -> Tensor:
-        """Become a plain tensor. If C++ holds this one, return the plain one instead.
-
-        `edits` says that it is about to be changed in place.
-        """
+    def settle(self) -> Tensor:
+        """Become a plain tensor. If C++ holds this one, return the plain one."""
         with internals.without_overrides():
             if type(self.viewed) is StandIn:
-                self.viewed.settle(edits)  # and with it all of its views
+                self.viewed.settle()  # and with it all of its views
             if type(self) is not StandIn:
                 return self
-            real = self.hand_over(edits)
-            if is_edited := internals.edits(self) > 0:  # behind our back
+            real = self.hand_over()
+            if internals.edits(self) > self.edits:  # by code that torch did not show us
+                self.edits = internals.edits(self)
                 with torch.enable_grad():
-                    real = self.clone()
+                    real.copy_(self)  # the same numbers, with the history of the edit
             views = [reference() for reference in self.views]
             self.views = ()
             if internals.swap(self, real):
                 self.record.place = None
                 self.__dict__.clear()
                 self.__class__ = Tensor  # type: ignore[assignment]
-            elif not is_edited:
-                self = real  # type: ignore[assignment]
+                real = self
             for view in views:
                 if type(view) is StandIn:
-                    view.settle(edits)
-        return self
+                    view.settle()
+        return real
 
-    def hand_over(self, edits: bool = False) -> Tensor:
+    def hand_over(self) -> Tensor:
         """The plain tensor, which is computed once."""
         if self.real_one is None:
-            self.real_one = self._computed(edits)
+            self.real_one = self._computed() if self.viewed is None else self._viewed()
             if self.record.node is not None:
                 self.record.node.is_held = True
+            if internals.is_held(self):  # by C++, which may take its memory
+                self.data = self.real_one.detach()
         return self.real_one
 
-    def _computed(self, edits: bool) -> Tensor:
-        record, base = self.record, self.viewed
-        is_free = not record.users and record.mode == modes.now()
-        if base is None and is_free:
+    def _computed(self) -> Tensor:
+        record = self.record
+        if not record.users and record.mode == modes.now():
             return record.result()
-        if not is_free:
-            record.numbers()  # for the records that depend on it, ahead of any edit
-        if base is None:
-            return cast(Tensor, record.place)
-        base = base.hand_over(edits) if type(base) is StandIn else base
-        view = OPERATIONS[record.op].function(base, *record.args[1:])
-        if is_free or (edits and record.mode == modes.now()):
+        record.numbers()  # for the records that depend on it, ahead of any edit
+        record.is_placed = True
+        return cast(Tensor, record.place)
+
+    def _viewed(self) -> Tensor:
+        record, base = self.record, self.viewed
+        assert base is not None and record.base is not None
+        view = record.view_of(base.hand_over() if type(base) is StandIn else base)
+        if record.place is None or not record.base.is_placed:
             return view
-        place = cast(Tensor, record.place)
-        place.data = view.detach()
-        if place.requires_grad:  # they share their numbers, unknown to autograd
-            record.scope.tape.aliases += [
-                (x.detach(), internals.edits(x)) for x in (base, place)
-            ]
-        return place
+        record.place.data = view.detach()
+        record.is_placed = True
+        return record.place
+
+
+@functools.cache
+def register() -> None:
+    """`x.data = stand_in` takes its memory, and tells us only by this one question."""
+    operator = getattr(torch.ops.aten, internals.SAME_KIND).default
+
+    def kernel(_: internals.Keys, x: Tensor, other: Tensor) -> bool:
+        with internals.without_overrides():
+            if type(other) is StandIn:
+                use(other.record)
+                other.data = other.hand_over().detach()
+            return operator.decompose(x, other)
+
+    internals.register(internals.SAME_KIND, internals.SUBCLASS_KEY, kernel)
 
 
 def replaced(value: T, function: Callable[[StandIn], Tensor]) -> T:
@@ -192,7 +220,7 @@ def stand_in_for(record: Record) -> StandIn:
     else:
         out = cast(StandIn, _cover(record, record.place))
     out.record, record.stand_in = record, weakref.ref(out)
-    record.scope.waiting.append(record.stand_in)
+    record.scope.add(record.stand_in)
     return out
 
 
@@ -273,6 +301,8 @@ def apply(
         return None
     if start is not None:
         operands[0] = start
+    if operation.aligned and not all(map(_is_row_major, args)):
+        return None  # torch would lay the result out in the operand's order
 
     # torch checks the call and finds the result's shape, on tensors of no rows.
     samples, has_rows = list(operands), {}
@@ -313,9 +343,12 @@ def apply(
             operands[n] = of_nodes(scope, mode, x, axis)
         else:
             operands[n] = copy_of(x, lead.on if rows else None, axis)
-    out = note(scope, mode, op, operands, Record(sample, lead.on, lead.rows))
+    out = Record(sample, lead.on, lead.rows)
     if operation.is_view:
-        return _view_of(cast(StandIn, args[0]), out)
+        return _view_of(
+            cast(StandIn, args[0]), note_view(scope, mode, op, operands, out)
+        )
+    note(scope, mode, op, operands, out)
     for operand in operands:
         if type(operand) is Record:
             use(operand)
@@ -324,16 +357,21 @@ def apply(
 
 def _view_of(base: StandIn, record: Record) -> StandIn:
     view = stand_in_for(record)
-    view.viewed, record.base = base, base.record
+    view.viewed = base
     base.views = (*base.views, weakref.ref(view))
     return view
 
 
+def _is_row_major(x: object) -> bool:
+    if not isinstance(x, Tensor) or x.is_contiguous():
+        return True
+    strides = [step for size, step in zip(x.shape, x.stride()) if size > 1 and step]
+    return all(a > b for a, b in itertools.pairwise(strides))
+
+
 def _without_numbers(record: Record) -> StandIn:
-    sample = record.sample
-    return internals.without_numbers(
-        StandIn, record.shape, dtype=sample.dtype, device=sample.device
-    )
+    shape, strides = record.shape, record.strides
+    return internals.without_numbers(StandIn, shape, strides, record.sample)
 
 
 class _Cover(torch.autograd.Function):

@@ -1,25 +1,32 @@
 """Turns acceleration on and off, for one model and nothing else."""
 
+import contextlib
+import copy
 import math
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import MethodType
 from typing import TypeVar
 
 import torch
-from torch.nn import Module
+from torch.nn import (
+    Module,
+    MultiheadAttention,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from torch.utils.data import DataLoader
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import internals
-from pyg_dagnn.acceleration import layers
-from pyg_dagnn.acceleration.features import MAX_CALLS, WATCH, Watch
+from pyg_dagnn.acceleration import features, layers, overrides, stand_in
 from pyg_dagnn.acceleration.scope import CURRENT, Memory, Scope, current_scope
 from pyg_dagnn.acceleration.stand_in import StandIn, replaced
 from pyg_dagnn.batching import loaders
+from pyg_dagnn.batching.loaders import with_own_state
 from pyg_dagnn.dispatch.layer import HopLayer
 from pyg_dagnn.dispatch.modules import own_methods
 from pyg_dagnn.dispatch.routing import PYG, Route
@@ -31,6 +38,8 @@ T = TypeVar('T', bound=Module | loaders.Loader)
 Function = Callable[..., object]
 # By their ids, the modules that were put back, which `pyg-dagnn run` then leaves alone.
 DECLINED: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+# These take another path for a tensor of any subclass.
+_CHOOSE_BY_TYPE = (MultiheadAttention, TransformerEncoder, TransformerEncoderLayer)
 
 
 def accelerate(model: T, enabled: bool = True, *, dropout: bool = True) -> T:
@@ -43,8 +52,7 @@ def accelerate(model: T, enabled: bool = True, *, dropout: bool = True) -> T:
     Args:
         model: Any module, a single layer or a loader. It is changed, and returned.
         enabled: If false, put it back as it was.
-        dropout: Draw dropout's masks in the kernels. They have torch's distribution,
-            but a seed gives others than torch's.
+        dropout: If false, leave dropout to torch. The masks are the same either way.
     """
     if isinstance(model, DataLoader):
         loaders.switch(model, enabled)
@@ -84,7 +92,7 @@ class Call:
     route: Route | None = None  # of a layer's last call
     findings: Findings | None = None  # of the last call that began at this module
     is_whole = True  # TorchScript takes the module's methods away
-    drops = True  # until a large training call has had no dropout
+    was_large = True  # whether the last call that began here had a large tensor
     unknown: str | None = '?'
 
     def __init__(self, module: Module, dropout: bool) -> None:
@@ -93,12 +101,16 @@ class Call:
         self.module = weakref.ref(module, partial(_remove, module.__dict__))
         self.cls = type(module)
         self.state = module.__dict__
-        self.memory = Memory(dropout)
+        self.dropout = bool(dropout)
+        self.memory = Memory()
+        self.asks_for_plain_tensors = isinstance(module, _CHOOSE_BY_TYPE)
         self.is_layer = isinstance(module, MessagePassing)
         self._if_tiny = None if isinstance(module, HopLayer) else layers.TINY
 
     def install(self) -> None:
-        module = self._module()
+        for part in overrides, features, stand_in:
+            part.register()
+        module, self.is_whole = self._module(), True
         module.__dict__.update(
             {
                 internals.CALL: self,
@@ -124,10 +136,15 @@ class Call:
             return self._renewed(caller)(*args, **kwargs)
         module = self._module() if module is None else module
         if not self.is_whole:
-            return self._renewed(module)(*args, **kwargs)
+            self.install()
+        return self.call_module(module, args, kwargs)
 
+    def call_module(
+        self, module: Module, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
         own = module.__dict__.get('forward')
-        if internals.is_hooked(module) or internals.is_tracing():
+        is_seen = internals.is_hooked(module) or internals.is_tracing()
+        if is_seen or self.asks_for_plain_tensors:
             return _unseen(module, args, kwargs)
         is_usual = own is None or type(own) is Method
         forward = type(module).forward if is_usual else _own_forward
@@ -141,19 +158,22 @@ class Call:
         kwargs: Mapping[str, object],
     ) -> object:
         """`function(module, ...)`, which is `forward` or another of its methods."""
-        scope, watch = current_scope(), WATCH.get()
-        if watch is None:
+        if overrides.ACTIVE.get(None) is not self.dropout:
+            token = overrides.ACTIVE.set(self.dropout)
+            try:
+                return self.run(module, function, args, kwargs)
+            finally:
+                overrides.ACTIVE.reset(token)
+        scope, findings = current_scope(), FINDINGS.get()
+        if findings is None:
             return self._begin(module, function, args, kwargs)
         if self.is_layer and (scope is None or scope.module is not module):
-            return self._run_layer(module, watch, function, args, kwargs)
+            return self._run_layer(module, findings, function, args, kwargs)
         if scope is None:
-            if watch.is_on:
+            if internals.has_our_key():
                 scope = Scope(module, self.memory, is_layer=False)
                 return scope.call(function, (module, *args), kwargs)
-        elif not scope.is_layer:
-            if watch.calls > MAX_CALLS and not watch.is_useful():
-                watch.turn(False)
-        elif args and type(args[0]) is StandIn and module is scope.module.aggr_module:
+        elif args and type(args[0]) is StandIn and _aggregates(scope, module):
             with internals.without_overrides():
                 out = layers.aggregate(*args, **kwargs)  # type: ignore[arg-type]
             if out is not None:
@@ -167,65 +187,59 @@ class Call:
         args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> object:
-        """The outermost call. Small arguments are watched only while features that are
-        kept elsewhere turn up."""
+        """The outermost call. Its tensors may be kept elsewhere than in its arguments,
+        so the last call also says whether its operators are worth a look."""
         if torch.compiler.is_exporting():
             return function(module, *args, **kwargs)
-        is_large = not self.is_layer and _size(args, kwargs) >= layers.MIN_SIZE
-        may_drop = is_large and self.drops and self.memory.dropout and module.training
-        watch, before = Watch(may_drop), self.findings
-        self.findings = watch.findings
-        tokens = WATCH.set(watch), FINDINGS.set(watch.findings)
-        if is_large or (not self.is_layer and (before is None or before.are_sparse)):
-            watch.turn(True)
+        is_large = self.was_large or _size(args, kwargs) >= layers.MIN_SIZE
+        findings = self.findings = Findings()
+        token, had_key = FINDINGS.set(findings), internals.has_our_key()
+        internals.set_our_key(is_large)
         try:
             return self.run(module, function, args, kwargs)
         finally:
-            if watch.is_on:
-                watch.turn(False)
-            if may_drop:
-                self.drops = watch.has_seen_dropout
-            WATCH.reset(tokens[0])
-            FINDINGS.reset(tokens[1])
+            internals.set_our_key(had_key)
+            FINDINGS.reset(token)
+            self.was_large = findings.are_sparse or findings.has_large_graph
 
     def _run_layer(
         self,
         layer: MessagePassing,
-        watch: Watch,
+        findings: Findings,
         function: Function,
         args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> object:
-        if was_on := watch.is_on:
-            watch.turn(False)
         if self.unknown == '?':  # a module that is being unpickled has no state yet
             self.unknown = layers.unknown_insides(layer)
+        had_key = internals.has_our_key()
+        internals.set_our_key(False)
         try:
             size = _size(args, kwargs)
             if self.unknown or size < layers.MIN_SIZE or size <= self.memory.too_small:
                 self.route = Route(PYG, self.unknown) if self.unknown else self._if_tiny
                 return function(layer, *args, **kwargs)
+            findings.has_large_graph = True
             out, self.route = layers.call(layer, self.memory, function, args, kwargs)
             if self.route == layers.TINY and size < math.inf:
                 self.memory.too_small = size
             return out
         finally:
-            if was_on or watch.is_on:
-                outer = current_scope()
-                is_wanted = watch.is_useful() or bool(outer and outer.is_layer)
-                watch.turn(was_on and is_wanted)
+            internals.set_our_key(had_key)
 
     def reduce(self, protocol: int) -> tuple[object, ...]:
         """The module's `__reduce_ex__`: a copy gets a `Call` of its own."""
         recipe = self.plain_recipe(protocol)
-        return (restore, (recipe[0], recipe[1], self.memory.dropout), *recipe[2:])
+        return (restore, (recipe[0], recipe[1], self.dropout), *recipe[2:])
 
     def plain_recipe(self, protocol: int) -> tuple[object, ...]:
-        return tuple(_plain_copy(self._module()).__reduce_ex__(protocol))
+        with _plain(self._module()) as module:
+            return with_own_state(module.__reduce_ex__(protocol))
 
     def replicate(self) -> Module:
         """For `DataParallel`, whose replicas run as in PyG."""
-        return getattr(_plain_copy(self._module()), internals.REPLICATE)()
+        with _plain(self._module()) as module:
+            return getattr(module, internals.REPLICATE)()
 
     def prepare_scriptable(self) -> Module:
         """TorchScript reads plain methods. The next call puts ours back."""
@@ -236,11 +250,11 @@ class Call:
 
     def __deepcopy__(self, memo: dict[int, object]) -> 'Call':
         """In a deep copy of a `__dict__`. It finds its module at the first call."""
-        return type(self)(Module(), self.memory.dropout)
+        return type(self)(Module(), self.dropout)
 
     def _renewed(self, module: Module) -> 'Call':
         _remove(module.__dict__)
-        call = type(self)(module, self.memory.dropout)
+        call = type(self)(module, self.dropout)
         call.install()
         return call
 
@@ -266,12 +280,33 @@ class Method:
         function = getattr(type(module), self._function.__name__, self._function)
         return self._call.run(module, function, args, kwargs)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """As a bound method's."""
+        return getattr, (self._call._module(), self._function.__name__)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
+        call, name = self._call, self._function.__name__
+        if id(call) in memo:  # as a part of the module's `__dict__`
+            return Method(copy.deepcopy(call, memo), self._function)
+        return getattr(copy.deepcopy(call._module(), memo), name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ == (
+            other.__wrapped__ if type(other) is Method else other
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
     @property
     def __wrapped__(self) -> Function:
         return MethodType(self._function, self._call._module())
 
     def __getattr__(self, name: str) -> object:
-        if name in ('_call', '_function', '__deepcopy__', '__setstate__'):
+        if name in ('_call', '_function'):
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
@@ -320,18 +355,33 @@ def _unseen(
         CURRENT.reset(token)
 
 
-def _plain_copy(module: M) -> M:
-    plain = object.__new__(type(module))
-    plain.__dict__.update(module.__dict__)
-    _remove(plain.__dict__)
-    return plain
+def _aggregates(scope: Scope, module: Module) -> bool:
+    return scope.is_layer and module is scope.module.aggr_module
+
+
+@contextlib.contextmanager
+def _plain(module: M) -> Iterator[M]:
+    """Without us, for a moment. A plain copy would run the class's `__del__`."""
+    before = dict(module.__dict__)
+    _remove(module.__dict__)
+    ours = {name: x for name, x in before.items() if name not in module.__dict__}
+    try:
+        yield module
+    finally:
+        module.__dict__.update(ours)
 
 
 def _remove_methods(state: dict[str, object]) -> None:
+    call = state.get(internals.CALL)
     for name, value in list(state.items()):
-        is_ours = type(value) is MethodType and isinstance(value.__self__, Call)
-        if type(value) is Method or (is_ours and name == '__prepare_scriptable__'):
+        if (
+            type(value) is Method
+            and value._call is call
+            and value._function.__name__ == name
+        ):
             del state[name]
+    if getattr(state.get('__prepare_scriptable__'), '__self__', None) is call:
+        state.pop('__prepare_scriptable__', None)
 
 
 def _remove(state: dict[str, object], *_: object) -> None:

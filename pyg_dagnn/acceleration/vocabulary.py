@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_dagnn.internals import is_view_of
+
 Function = Callable[..., Tensor]
 Words = tuple[object, ...]  # an operation's name, and then its arguments
 SAME = 'same'  # the name for a call that returns its argument
@@ -68,7 +70,9 @@ def _simple(name: str, *args: object) -> Words:
     return name, *args
 
 
-def _reflected(name: str, x: Tensor, other: Tensor | float) -> Words:
+def _reflected(name: str, x: Tensor, other: Tensor | float) -> Words | None:
+    if not isinstance(other, (int, float)):
+        return None
     if name == 'div':  # as torch has it
         return name, torch.tensor(other, dtype=x.dtype), x
     return name, other, x
@@ -120,9 +124,7 @@ def _normalize(
     return ('normalize', x, p, eps) if _is_last(x, dim) and out is None else None
 
 
-def _softmax(
-    x: Tensor, dim: int, _stacklevel: int = 0, dtype: torch.dtype | None = None
-) -> Words | None:
+def _softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Words | None:
     return ('softmax', x) if _is_last(x, dim) and dtype is None else None
 
 
@@ -149,18 +151,31 @@ def _convert(
     out = function(sample, *args, **kwargs)
     if out is sample:
         return SAME, x
-    return ('to', x, out.dtype) if out.device == x.device else None
+    is_cast = out.device == x.device and out.dtype != x.dtype
+    return ('to', x, out.dtype) if is_cast else None
+
+
+def meta_like(
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    if strides is None:
+        return torch.empty(shape, dtype=dtype, device='meta')
+    return torch.empty_strided(shape, strides, dtype=dtype, device='meta')
 
 
 def _reshape(
     function: Function, x: Tensor, *args: object, **kwargs: object
 ) -> Words | None:
-    sample = torch.empty(x.shape, dtype=x.dtype, device='meta')
+    sample = meta_like(x.shape, x.stride(), x.dtype)
     out = function(sample, *args, **kwargs)
     if out is sample:
         return SAME, x
     keeps_rows = out.shape[:1] == x.shape[:1] and out.dtype == x.dtype
-    return ('view', x, *out.shape[1:]) if keeps_rows else None
+    return (
+        ('view', x, *out.shape[1:]) if keeps_rows and is_view_of(out, sample) else None
+    )
 
 
 def _columns(x: Tensor, key: object) -> Words | None:
@@ -195,7 +210,7 @@ SPELLINGS: dict[Function, Callable[..., Words | None]] = {
     **dict.fromkeys(everywhere('bmm'), partial(_of_rank, 3)),
     **dict.fromkeys([torch.cat, torch.concat], _cat),
     **dict.fromkeys(everywhere('norm'), _norm),
-    **dict.fromkeys([*everywhere('softmax'), F.softmax], _softmax),
+    **dict.fromkeys(everywhere('softmax'), _softmax),
     **{f: partial(_reshape, f) for name in _VIEWS for f in everywhere(name)},
     **{f: partial(_convert, f) for f in (Tensor.to, Tensor.float, Tensor.double)},
     Tensor.__getitem__: _columns,
@@ -211,6 +226,7 @@ SPELLINGS: dict[Function, Callable[..., Words | None]] = {
     F.normalize: _normalize,
     F.relu: lambda x: ('relu', x),
     F.silu: lambda x: ('silu', x),
+    F.softmax: lambda x, dim, _stacklevel, dtype: _softmax(x, dim, dtype),
     F.softplus: lambda x, beta=1, threshold=20: (
         ('softplus', x) if (beta, threshold) == (1, 20) else None
     ),

@@ -1,18 +1,19 @@
 """Puts us into one of PyG's `DataLoader`s.
 
-Each epoch runs on a twin of the loader, with the same sampler and generator. So the
+Each epoch gets a proxy of the loader, with the same sampler and generator. So the
 loader keeps its `dataset` and `collate_fn`, and the data set is not touched.
 """
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch_geometric
 from torch.utils.data import DataLoader, Dataset
 from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
+from torch_geometric.loader import dataloader as pyg_loader
 from torch_geometric.loader.dataloader import Collater
 
 from pyg_dagnn import internals
@@ -35,16 +36,36 @@ def switch(loader: Loader, enabled: bool) -> None:
 
 def iterate(loader: Loader) -> Iterator[object]:
     """An epoch, as fast as the loader's present settings allow."""
-    twin, collater = _plain_copy(loader), loader.collate_fn
+    twin, collater = _Proxy(loader), loader.collate_fn
     is_known = torch_geometric.__version__.startswith(KNOWN_VERSIONS)
-    is_pygs = type(collater) is Collater and is_unchanged(Collater, ('__call__',))
+    is_pygs = type(collater) is Collater and _is_as_written()
     if is_known and is_pygs and loader.batch_sampler is not None:
         twin.collate_fn = partial(_joined, collater)
         # A `worker_init_fn` may ask for the worker's data set.
         if loader.worker_init_fn is None and whole_of(loader.dataset) is not None:
-            vars(twin)['dataset'] = _Batches(loader.dataset, collater)
+            twin.dataset = _Batches(loader.dataset, collater)
             twin.collate_fn = _as_it_is
     return _TORCHS(twin)
+
+
+def _is_as_written() -> bool:
+    """Whether PyG would collate with its own code alone."""
+    collates = is_unchanged(Collater, ('__call__',))
+    is_pygs = pyg_loader.Batch is Batch and is_unchanged(Batch, ('from_data_list',))
+    return collates and is_pygs
+
+
+class _Proxy:
+    """A loader, but for the attributes that are set on this."""
+
+    dataset: Dataset[object]
+    collate_fn: Callable[..., object]
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
 
 
 class _Batches(Dataset[object]):
@@ -74,13 +95,15 @@ def _as_it_is(batch: object) -> object:
     return batch
 
 
-def _plain_copy(loader: Loader) -> Loader:
-    plain = object.__new__(loader.__class__)
-    vars(plain).update(vars(loader))
-    for name in internals.ITERATOR, '__reduce_ex__':
-        vars(plain).pop(name, None)
-    return plain
+def with_own_state(recipe: Sequence[object]) -> tuple[object, ...]:
+    """What `__reduce_ex__` gave, whose state may be the object's very `__dict__`."""
+    return tuple(dict(part) if type(part) is dict else part for part in recipe)
 
 
 def _saved(loader: Loader, protocol: int) -> object:
-    return _plain_copy(loader).__reduce_ex__(protocol)
+    state = vars(loader)
+    ours = {name: state.pop(name) for name in (internals.ITERATOR, '__reduce_ex__')}
+    try:
+        return with_own_state(loader.__reduce_ex__(protocol))
+    finally:
+        state.update(ours)

@@ -82,10 +82,7 @@ def _callees(
     """The globals and the names of what these methods call, if they are as written."""
     if not cls.__module__.startswith(LIBRARIES):
         return None
-    functions = tuple(
-        getattr(f, '__wrapped__', f) if f is _WITHOUT_GRADIENTS else f
-        for f in functions
-    )
+    functions = tuple(map(_unwrapped, functions))
     if not all(map(functools.partial(is_as_written, cls), methods, functions)):
         return None
     found, waiting = {}, list(functions)
@@ -100,6 +97,12 @@ def _callees(
                 if isinstance(callee, FunctionType) and _is_pygs(callee):
                     waiting.append(callee)
     return list(found.values()), [name for _, name in found]
+
+
+def _unwrapped(function: FunctionType) -> FunctionType:
+    if function is _WITHOUT_GRADIENTS:
+        return getattr(function, '__wrapped__', function)
+    return getattr(function, '__func__', function)  # of a class method
 
 
 @functools.lru_cache(256)

@@ -17,19 +17,18 @@ from pyg_dagnn.graph import CSR, Pattern
 from pyg_dagnn.modes import is_traced
 from pyg_dagnn.ops import portable
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
-from pyg_dagnn.ops.dropout import dropout
 
 
 def attention(
-    pattern: Pattern,
-    scores: Tensor,
-    values: Tensor,
-    p: float = 0.0,
-    seed: int | None = None,
+    pattern: Pattern, scores: Tensor, values: Tensor, mask: Tensor | None = None
 ) -> Tensor:
-    """The operator above. A node with no edges gets zeros."""
+    """The operator above. A node with no edges gets zeros.
+
+    `mask` has dropout's factors, in the order of the pattern's edges.
+    """
     weight = edge_softmax(pattern, scores)
-    return weighted_sum(pattern, dropout(weight, p, seed=seed), values)
+    weight = weight if mask is None else weight * pattern.sorted(mask)
+    return weighted_sum(pattern, weight, values)
 
 
 def dot_scores(pattern: Pattern, targets: Tensor, sources: Tensor) -> Tensor:

@@ -57,6 +57,7 @@ class Findings:
     """What became of the features during a call, for `routes` and the next call."""
 
     are_sparse = False
+    has_large_graph = False
     reason: str | None = None  # why the first that were looked at are not
 
     def __init__(self) -> None:

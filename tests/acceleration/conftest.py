@@ -1,6 +1,7 @@
 import pytest
 
-from pyg_dagnn.acceleration import layers, record
+from pyg_dagnn.acceleration import features, layers, record
+from pyg_dagnn.acceleration.overrides import bernoulli
 from pyg_dagnn.dispatch import routing
 from pyg_dagnn.ops import messages, nonzeros
 
@@ -11,6 +12,8 @@ def any_size_gains(request, monkeypatch):
     if not request.node.get_closest_marker('real_sizes'):
         monkeypatch.setattr(routing, 'MIN_WORK', 0)
         monkeypatch.setattr(layers, 'MIN_SIZE', 0)
+        monkeypatch.setattr(features, 'MIN_DRAWS', 1)
+        monkeypatch.setattr(bernoulli, 'MIN_DRAWS', 1)
         monkeypatch.setattr(nonzeros, 'MIN_SCANNED_SIZE', 1)
         monkeypatch.setattr(messages, 'BLOCK_SIZE', 100)
         monkeypatch.setattr(messages, 'MIN_SIZE', 0)

@@ -20,7 +20,16 @@ from torch_geometric.explain import Explainer, GNNExplainer
 
 import pyg_dagnn
 from pyg_dagnn import accelerate, routes
-from tests.acceleration.helpers import N, Net, bag_of_words, compare, edges, leaf, names
+from tests.acceleration.helpers import (
+    Custom,
+    N,
+    Net,
+    bag_of_words,
+    compare,
+    edges,
+    leaf,
+    names,
+)
 from tests.oracle import assert_same
 
 
@@ -82,6 +91,64 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(how, model, plain, inputs
     assert names(routes(other)) == {'fused'}
 
 
+class Embedding(Net):
+    def embed(self, x, edge_index):
+        return self.first(F.dropout(x, 0.5, self.training), edge_index)
+
+
+@pytest.mark.parametrize(
+    'how', [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_bound_method_copies_as_in_python(how, inputs):
+    model = accelerate(Embedding().eval())
+    model.alias = model.embed
+    model(*inputs)
+    for method in model.forward, model.embed, model.first.forward:
+        other = how(method)
+        assert_close(other(*inputs), method(*inputs))
+        assert (other == method) == (other.__self__ is method.__self__)
+        assert (other == method) == (how is copy.copy)
+    twin = how(model)
+    assert twin.alias.__self__ is (model if how is copy.copy else twin)
+
+
+def test_a_copy_runs_no_finalizer(inputs):
+    class Counted(Net):
+        def __del__(self):
+            ended.append(1)
+
+    ended, model = [], accelerate(Counted())
+    twin = copy.deepcopy(model)
+    assert_close(twin(*inputs), model(*inputs))
+    assert not ended
+
+
+@pytest.mark.parametrize('messages', [False, True])
+def test_torch_takes_its_own_path(messages):
+    """Without gradients, an encoder leaves zeros where its input is padding."""
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    encoder = torch.nn.TransformerEncoder(layer, 1)
+
+    def encode(x):
+        padding = (torch.arange(10) >= 7).expand(len(x), 10)
+        return encoder(x.view(len(x), 10, 4), src_key_padding_mask=padding).flatten(1)
+
+    class Encoding(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = Custom(lambda _, x_i, x_j, w: encode(x_j) if messages else x_j)
+            self.encoder = encoder
+
+        def forward(self, x, index):
+            return self.conv(encode(x), index)
+
+    model, x = Encoding().eval(), torch.randn(N, 40)
+    with torch.no_grad():
+        want = model(x, edges())
+        assert_close(accelerate(model)(x, edges()), want)
+    assert not want[:, 28:].any()
+
+
 @pytest.mark.parametrize('how', [copy.copy, lambda m: m._replicate_for_data_parallel()])
 def test_a_shallow_copy_has_its_own_settings(how):
     layer, x = accelerate(pyg.APPNP(3, 0.1)), leaf(N, 2)
@@ -112,8 +179,7 @@ def test_a_checkpoint_repeats_what_ran(part, reentrant, plain):
 
     plain.p, results, x = 0.5, [], bag_of_words()
     for saves in True, False:
-        # Inside a checkpoint the masks are torch's.
-        model = accelerate(Saving(), dropout=saves or part == 'layer')
+        model = accelerate(Saving())
         model.saves = saves
         model.zero_grad()
         torch.manual_seed(1)

@@ -6,7 +6,6 @@ import inspect
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from torch.testing import assert_close
 
 from pyg_dagnn import accelerate, routes
 from tests.acceleration.helpers import C, E, N, bag_of_words, compare, edges, leaf
@@ -58,7 +57,7 @@ def test_every_option(conv, options, nodes):
         targets = 5 if nodes == 'fewer targets' else 20
         layer = build(conv, C if 'share_weights' in options else (C, C), **options)
         x, index = (leaf(N, C), leaf(targets, C)), edges(N, targets)
-    assert compare(layer, x, index, dropout=False)[''] == FUSED
+    assert compare(layer, x, index)[''] == FUSED
 
 
 @pytest.mark.parametrize('size', [None, (N, 5), (N, 20)])
@@ -122,16 +121,9 @@ def test_a_hook_on_the_scores_runs():
     assert routes(layer)[''] == ('pyg', 'edge_update has a hook')
 
 
-def test_our_dropout_has_pygs_mean_and_spread(conv):
-    plain, x = build(conv, dropout=0.4), torch.randn(N, C).repeat(3000, 1) / 2
-    index = torch.cat([edges() + N * copy for copy in range(3000)], 1)
-    with torch.no_grad():
-        layers = accelerate(copy.deepcopy(plain)), plain
-        got, want = (layer(x, index).view(3000, -1) for layer in layers)
-    assert not torch.equal(got, want)
-    spread = want.std(0) + 1e-3
-    assert ((got.mean(0) - want.mean(0)) / spread).abs().max() < 0.12  # 4.6 sigma
-    assert_close(got.std(0), want.std(0), rtol=0.1, atol=1e-3)
+@pytest.mark.parametrize('dropout', [0.4, 1.0])
+def test_dropout_has_pygs_masks(conv, dropout):
+    assert compare(build(conv, dropout=dropout), leaf(N, C), edges())[''] == FUSED
 
 
 @pytest.mark.parametrize('how', ['bfloat16', 'autocast'])

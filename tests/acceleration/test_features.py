@@ -1,4 +1,4 @@
-"""Sparse features: found wherever they are, and dropped with torch's distribution."""
+"""Sparse features: found wherever they are, and dropped with torch's masks."""
 
 import copy
 import pickle
@@ -13,9 +13,9 @@ from torch_geometric.data import Data, HeteroData
 
 import pyg_dagnn
 from pyg_dagnn import accelerate, ops
+from pyg_dagnn.ops import bernoulli
 from pyg_dagnn.ops.cpu import compress
 from tests.acceleration.helpers import Net, bag_of_words, compare, edges
-from tests.oracle import assert_same
 
 
 class Apply(torch.nn.Module):
@@ -29,9 +29,11 @@ class Apply(torch.nn.Module):
 
 @pytest.fixture
 def products(monkeypatch):
-    """The probability of dropout in each sparse product."""
+    """The entries of each sparse product."""
     seen, run = [], ops.sparse_linear
-    monkeypatch.setattr(ops, 'sparse_linear', lambda *a: seen.append(a[3]) or run(*a))
+    monkeypatch.setattr(
+        ops, 'sparse_linear', lambda *a: seen.append(len(a[0].col)) or run(*a)
+    )
     return seen
 
 
@@ -71,35 +73,27 @@ def test_they_are_found(pack, unpack, products):
         lambda a, b: pyg.GINConv(Linear(a, b), eps=0.3, train_eps=True),
     ],
 )
-def test_every_use_sees_one_mask(conv, products):
-    plain, x = Net(conv, p=0.5), bag_of_words()
-    model = accelerate(copy.deepcopy(plain))
-    torch.manual_seed(1)
-    got = model(x, edges())
-    assert set(products) == {0.5}
-    torch.manual_seed(1)
-    dropped = accelerate(torch.nn.Dropout(0.5))(x)
-    want = plain.eval()(dropped, edges())
-    assert_same(got, want, [*model.parameters()], [*plain.parameters()])
+@pytest.mark.parametrize('order', ['C', 'F'])
+def test_every_use_sees_torchs_mask(conv, order, products):
+    x = torch.from_numpy(bag_of_words().numpy().copy(order))
+    compare(Net(conv, p=0.5), x, edges())
+    assert order == 'F' or 0 < max(products) < x.count_nonzero()
 
 
-def test_the_distribution():
-    x = bag_of_words(4000)
-    out = accelerate(torch.nn.Dropout(0.8))(x)
-    assert type(out) is torch.Tensor
-    assert_close(out, 5 * x * (out != 0))
-    assert out.count_nonzero() / x.count_nonzero() == pytest.approx(0.2, abs=0.015)
-
-
-def test_dropout_false_leaves_the_masks_to_torch(products):
+def test_dropout_false_leaves_it_to_torch(monkeypatch):
+    monkeypatch.delattr(bernoulli, 'draws')
     compare(Net(p=0.5), bag_of_words(), edges(), dropout=False)
-    assert set(products) == {0}
 
 
-def test_dense_features_and_those_that_need_gradients_keep_torchs_masks(products):
+def test_dense_features_and_those_that_need_gradients_are_not_scanned(products):
     for x in bag_of_words() + 1, bag_of_words().requires_grad_():
         compare(Net(p=0.5), x, edges())
     assert not products
+
+
+def test_gin_leaves_its_own_rows_sparse(products):
+    compare(pyg.GINConv(Linear(40, 3), 0.3, True), bag_of_words(), edges(), calls=1)
+    assert len(products) == 1  # for its own rows and for its neighbours'
 
 
 def test_an_edit_after_the_dropout_is_not_seen():

@@ -83,9 +83,11 @@ WAYS = {
 @pytest.mark.parametrize('way', WAYS)
 def test_dropout_is_sparse_however_the_features_arrive(way, monkeypatch):
     seen, run = [], ops.sparse_linear
-    monkeypatch.setattr(ops, 'sparse_linear', lambda *a: seen.append(a[3]) or run(*a))
-    WAYS[way](bag_of_words(4000))
-    assert seen == [0.5]
+    monkeypatch.setattr(
+        ops, 'sparse_linear', lambda *a: seen.append(len(a[0].col)) or run(*a)
+    )
+    WAYS[way](x := bag_of_words(4000))
+    assert seen == [pytest.approx(x.count_nonzero().item() / 2, rel=0.05)]
 
 
 @pytest.mark.parametrize('conv', [pyg.GATConv, pyg.SAGEConv, pyg.GCNConv])

@@ -24,7 +24,13 @@ from tests.acceleration.helpers import (
     leaf,
     names,
 )
-from tests.oracle import SPARSE_FORMS, in_form, needs_to_hetero, random_graph
+from tests.oracle import (
+    SPARSE_FORMS,
+    assert_same,
+    in_form,
+    needs_to_hetero,
+    random_graph,
+)
 
 
 class Triple(torch.autograd.Function):
@@ -126,6 +132,13 @@ WHOLE = {
     'running statistics': lambda layer, x_i, x_j, w: layer.norm(x_i * x_j),
     'an autograd.Function': lambda layer, x_i, x_j, w: Triple.apply(w[:, None] * x_j),
     'TorchScript': lambda layer, x_i, x_j, w: scripted(x_j) + x_j.detach(),
+    'a copy of columns': lambda layer, x_i, x_j, w: (
+        x_j[:, :4].contiguous().relu_().view(-1, 2).view(E, 4) + x_j[:, 2:]
+    ).flip(0),
+    'TorchScript on a view': lambda layer, x_i, x_j, w: (
+        scripted(x_j.view(E, 2, 3)).detach(),
+        x_j,
+    )[1],
     'a constructor': lambda layer, x_i, x_j, w: (
         torch.as_tensor(x_j, dtype=torch.cdouble).real
     ),
@@ -191,17 +204,40 @@ def test_the_operation_that_stops_a_plan_is_named_with_its_line():
     assert reason == f'cumsum at test_messages.py:{line} needs its input for all edges'
 
 
-@pytest.mark.parametrize('edited', [0, 1])
-def test_an_edit_that_autograd_would_miss_is_an_error(edited):
+@pytest.mark.parametrize('edited', range(3))
+def test_an_edit_of_a_view_that_has_been_used(edited):
     def send(layer, x_i, x_j, w):
         heads = x_j.view(E, 2, 3)
-        before = heads + 1
-        heads.cumsum(0)
-        (x_j, heads)[edited].neg_()
-        return (before + heads).flatten(1) + x_j
+        before = heads.sin()
+        sums = heads.cumsum(0)
+        (x_j, heads, heads.transpose(0, 1))[edited].neg_()
+        return (before + heads + sums).flatten(1) + x_j
 
-    with pytest.raises(RuntimeError, match='without in-place'):
-        accelerate(Custom(send))(leaf(N, C), edges())
+    def with_saved_copy(layer, x_i, x_j, w):  # PyG's sine may not keep what is edited
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
+            return send(layer, x_i, x_j, w)
+
+    x = leaf(N, C)
+    layers = accelerate(Custom(send)), Custom(with_saved_copy)
+    assert_same(*(layer(x, edges()) for layer in layers), [x])
+
+
+@pytest.mark.parametrize('sparse', [False, True])
+@pytest.mark.parametrize('far', ['all', 'some', 'none'])
+@pytest.mark.parametrize('sign', [-1, 1])
+def test_a_difference_keeps_its_digits(sign, far, sparse):
+    x, side = torch.randn(N, 64), torch.arange(N) % 2
+    x[:, 4:] *= not sparse
+    offset = {'all': 1e4, 'some': 1e4 * (torch.arange(N) >= 8), 'none': 0}[far]
+    x[:, 0] += offset * (1 if sign < 0 else 2 * side - 1)
+    index = torch.arange(N).repeat(3)
+    index = torch.stack([index, index ^ 1])
+    join = torch.sub if sign < 0 else torch.add
+    layer = Custom(lambda layer, x_i, x_j, w: layer.lin(join(x_j, x_i)).relu())
+    layer.lin = torch.nn.Linear(64, 8)
+    fast = accelerate(copy.deepcopy(layer))
+    assert_same(fast(x, index), layer(x, index), [fast.lin.weight], [layer.lin.weight])
+    assert ('split' in routes(fast)[''].reason) == (far == 'none')
 
 
 def test_as_many_channels_as_edges():

@@ -1,11 +1,9 @@
-"""Batches of small graphs, and dropout on hidden rows, with the users' thresholds."""
+"""Batches of small graphs, with the users' thresholds."""
 
 import pytest
 import torch
-import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch.nn import Linear
-from torch.testing import assert_close
 
 from pyg_dagnn import accelerate, routes
 from pyg_dagnn.acceleration import layers, lower
@@ -62,30 +60,3 @@ def test_only_a_larger_call_is_looked_at_again(monkeypatch):
     for times in 1, 1, 8:
         layer(x, index.repeat(1, times))
     assert len(calls) == 2 and routes(layer)[''].name == 'fused'
-
-
-class Hidden(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv = pyg.SimpleConv()
-
-    def forward(self, x, edge_index):
-        self.rows = self.conv(x, edge_index).relu()
-        return F.dropout(self.rows, 0.25, self.training)
-
-
-def test_dropout_on_hidden_rows():
-    (x, index), outs = batch(), []
-    models = accelerate(Hidden()), accelerate(Hidden(), dropout=False), Hidden()
-    for model in models[0], *models:
-        torch.manual_seed(0)
-        outs.append(model(x, index))
-    assert (
-        outs[0].equal(outs[1]) and outs[2].equal(outs[3]) and not outs[0].equal(outs[2])
-    )
-    rows = models[0].rows
-    (factor,) = torch.autograd.grad(outs[1].sum(), rows)
-    assert_close(outs[1], rows * factor)
-    assert factor.unique().tolist() == pytest.approx([0, 4 / 3])
-    assert factor.mean().item() == pytest.approx(1, abs=0.01)
-    assert models[0].eval()(x, index).equal(models[0].rows)

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from torch_geometric.nn.aggr import SumAggregation
 
 import pyg_dagnn
-from pyg_dagnn import accelerate
+from pyg_dagnn import accelerate, internals
 from tests.acceleration.helpers import (
     C,
     Custom,
@@ -28,7 +28,6 @@ from tests.acceleration.helpers import (
     compare,
     edges,
     leaf,
-    names,
 )
 
 OVERRIDE = """
@@ -149,7 +148,7 @@ def test_cached_switched_off_after_a_call():
 def test_gat_calls_its_linear_layer_for_each_of_a_pair():
     layer, x = pyg.GATConv(C, 2), leaf(N, C)
     layer.lin = torch.nn.Sequential(torch.nn.Dropout(0.5), layer.lin)
-    assert names(compare(layer, (x, x), edges())) == {'fused'}
+    assert 'lin is hooked, replaced' in compare(layer, (x, x), edges())[''].reason
 
 
 def test_gat_with_sparse_edge_features():
@@ -307,7 +306,7 @@ def test_the_callers_features_are_never_touched():
     with pytest.raises((IndexError, RuntimeError)):
         accelerate(Net(p=0.5))(x, edges() + N)
     assert (seen, type(x), vars(x)) == ([torch.Tensor], torch.Tensor, {})
-    assert not torch.overrides.has_torch_function([x])  # no mode is left on
+    assert not internals.has_our_key()
 
 
 def test_a_model_with_its_own_method_as_a_hook_is_freed():

@@ -1,13 +1,15 @@
 import copy
 import pickle
+import sys
 
 import numpy as np
 import pytest
 import torch
+import torch_sparse  # noqa: F401, so that ToSparseTensor gives its SparseTensor
 from torch.testing import assert_close
 from torch.utils.data import Subset
 from torch_geometric import EdgeIndex, transforms
-from torch_geometric.data import Data, HeteroData, InMemoryDataset
+from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from torch_geometric.data.data import BaseData
 from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader, DenseDataLoader, NeighborLoader
@@ -239,3 +241,26 @@ def test_mutagenicity(data_root, gathered):
     got = epoch(accelerate(DataLoader(dataset, 128, shuffle=True)))
     assert_same(got, epoch(DataLoader(dataset, 128, shuffle=True)))
     assert len(gathered) == 3
+
+
+@pytest.mark.parametrize('holder', ['list', 'whole'])
+@pytest.mark.parametrize('name', ['from_data_list', 'collate'])
+def test_a_patch_of_pygs_collating_is_obeyed(name, holder, monkeypatch):
+    owner = Batch if name == 'from_data_list' else sys.modules[Batch.__module__]
+    calls, function = [], getattr(owner, name)
+    loader = accelerate(DataLoader(HOLDERS[holder](graphs()), 4))
+    epoch(loader)
+    monkeypatch.setattr(
+        owner, name, lambda *a, **k: calls.append(1) or function(*a, **k)
+    )
+    assert len([*loader]) == len(calls)
+
+
+def test_a_loaders_finalizer_runs_only_at_its_end():
+    class Closing(DataLoader):
+        def __del__(self):
+            ended.append(1)
+
+    ended, loader = [], accelerate(Closing(graphs(), 4))
+    twin = copy.copy(loader)
+    assert len([*loader]) == len(twin) and not ended

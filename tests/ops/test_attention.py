@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
+from torch_geometric.utils import scatter, softmax
 
 from pyg_dagnn.graph import Pattern
 from pyg_dagnn.ops import attention as ops
@@ -30,14 +31,14 @@ def problem(
     return Pattern(*ends, (targets, sources)), tensors
 
 
-def fused(score, pattern, left, right, att, edge, values, p=0.0, seed=None):
+def fused(score, pattern, left, right, att, edge, values, mask=None):
     if score == 'sum':
         scores = ops.sum_scores(pattern, left[..., 0], right[..., 0], 0.2, edge)
     elif score == 'additive':
         scores = ops.additive_scores(pattern, left, right, att, 0.2)
     else:
         scores = ops.dot_scores(pattern, left, right)
-    return ops.attention(pattern, scores, values, p, seed)
+    return ops.attention(pattern, scores, values, mask)
 
 
 def dense(score, pattern, *tensors):
@@ -121,31 +122,30 @@ def test_the_thread_count_changes_no_bit(score, set_threads):
     results = []
     for threads in 1, 3:
         set_threads(threads)
-        out = fused(score, pattern, *tensors, 0.5, 7)
+        out = fused(score, pattern, *tensors)
         used = [tensors[0], tensors[1], tensors[-1]]
         results.append([out, *torch.autograd.grad(out, used, out.detach())])
     assert_close(*results, rtol=0, atol=0)
 
 
-def test_dropout_drops_each_edge_and_head_on_its_own(device):
-    n = 20_000
-    ends = torch.arange(n, device=device)
-    pattern = Pattern(ends, ends // 4, (n // 4, n))
-    values = torch.eye(4, device=device).repeat(n // 4, 1)[:, None].expand(n, 2, 4)
-    out = ops.attention(pattern, values.new_zeros(n, 2), values, p=0.6)
-    kept = (out != 0).flatten(1).float()
-    assert_close(out.flatten(1), kept / 4 / 0.4)
-    assert_close(kept.mean(0), kept.new_full((8,), 0.4), rtol=0, atol=0.025)
-    assert_close(kept.t().corrcoef(), torch.eye(8, device=device), rtol=0, atol=0.05)
+def test_a_mask_is_in_the_order_of_the_edges(device):
+    pattern, (*_, scores, values) = problem(device=device)
+    mask = 2 * (torch.rand_like(scores) < 0.5).double()
+    weight = softmax(scores, pattern.target, num_nodes=7) * mask
+    messages = weight[..., None] * values[pattern.source]
+    want = scatter(messages, pattern.target, dim_size=7)
+    got = ops.attention(pattern, pattern.sorted(scores), values, mask)
+    assert_same(got, want, [scores, values])
 
 
 @pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
 @pytest.mark.parametrize('score', SCORES)
-def test_first_and_second_derivatives_at_a_fixed_seed(score, device):
+def test_first_and_second_derivatives_under_a_mask(score, device):
     pattern, tensors = problem(4, 5, 12, device=device)
+    mask = torch.rand_like(tensors[3]).round()
 
     def call(*tensors):
-        return fused(score, pattern, *tensors, 0.4, 7)
+        return fused(score, pattern, *tensors, mask)
 
     assert torch.autograd.gradcheck(call, tensors, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(call, tensors, fast_mode=True)

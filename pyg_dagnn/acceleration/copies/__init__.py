@@ -18,7 +18,7 @@ from torch_geometric.nn import MessagePassing
 from pyg_dagnn import modes, nn
 from pyg_dagnn.acceleration.copies import attention, isomorphism, namesakes, relations
 from pyg_dagnn.acceleration.copies.checks import Refused
-from pyg_dagnn.acceleration.lower import LISTED
+from pyg_dagnn.acceleration.copies.parts import check_parts
 from pyg_dagnn.acceleration.scope import Scope
 from pyg_dagnn.dispatch import routing
 from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, is_unchanged
@@ -41,7 +41,7 @@ _PLAIN = (bool, int, float, str, type(None))
 class Copy(NamedTuple):
     cls: type[MessagePassing]
     forward: Callable[..., Tensor]  # of the scope, the layer, and its arguments
-    note: str  # for `routes`
+    note: str | None  # for `routes`, unless `forward` leaves its own
 
 
 def _namesake(name: str) -> Copy:
@@ -60,8 +60,8 @@ COPIES = {
         Copy(pyg.TransformerConv, attention.transformer, _ATTENTION),
         Copy(pyg.RGCNConv, relations.rgcn, _RELATIONS),
         Copy(pyg.FastRGCNConv, relations.rgcn, _RELATIONS),
-        Copy(pyg.GINConv, isomorphism.gin, LISTED),
-        Copy(pyg.GINEConv, isomorphism.gine, LISTED),
+        Copy(pyg.GINConv, isomorphism.gin, None),
+        Copy(pyg.GINEConv, isomorphism.gine, None),
     )
 }
 # What `__init__` stores under the names of its arguments, such as `heads` or `alpha`.
@@ -86,7 +86,8 @@ def run(
     except Refused as reason:
         scope.obstacles.update(dict.fromkeys(reason.args))
     else:
-        scope.gains = {copy.note: None} | scope.gains
+        if copy.note is not None:
+            scope.gains = {copy.note: None} | scope.gains
         return out
     return otherwise(layer, *args, **kwargs)
 
@@ -103,7 +104,10 @@ def _check(copy: Copy, layer: MessagePassing) -> None:
         is_pygs = is_pygs and getattr(state[step], '__func__', None) in usual
     if not is_pygs:
         raise Refused(f"it is not PyG's own {name}, unchanged")
+    if layer.flow not in ('source_to_target', 'target_to_source'):
+        raise Refused('flow is neither of the two')
     tensors = own_parameters(layer).keys() | own_buffers(layer).keys()
     for setting in _SETTINGS[copy.cls]:
         if setting in tensors or type(state.get(setting)) not in _PLAIN:
             raise Refused(f'{setting} is not a plain value')
+    check_parts(layer)

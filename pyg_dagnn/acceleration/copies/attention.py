@@ -13,9 +13,8 @@ from torch_geometric.nn import GATConv, GATv2Conv, MessagePassing, TransformerCo
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from pyg_dagnn.acceleration.copies.checks import Refused, check_features, check_graph
-from pyg_dagnn.acceleration.features import watched
 from pyg_dagnn.acceleration.scope import Scope
-from pyg_dagnn.dispatch.modules import is_plain, is_plain_linear
+from pyg_dagnn.dispatch.modules import is_plain
 from pyg_dagnn.dispatch.routing import reduction
 from pyg_dagnn.graph import Pattern
 from pyg_dagnn.graph.recall import recall
@@ -65,7 +64,7 @@ def gat(
         (a,) = _per_head(h_src, layer.att_src)
         (b,) = _per_head(h_dst, layer.att_dst)
     scores = ops.sum_scores(pattern, b, a, layer.negative_slope, edges)
-    out = _attend(scope, layer, pattern, scores, h_src, layer.att_src.dtype)
+    out = _attend(layer, pattern, scores, h_src, layer.att_src.dtype)
     return _finished(layer, out, residual)
 
 
@@ -91,7 +90,7 @@ def gat_v2(
     scores = ops.additive_scores(
         pattern, right, left, layer.att[0], layer.negative_slope
     )
-    out = _attend(scope, layer, pattern, scores, left, layer.att.dtype)
+    out = _attend(layer, pattern, scores, left, layer.att.dtype)
     return _finished(layer, out, residual)
 
 
@@ -114,11 +113,11 @@ def transformer(
     scores = ops.dot_scores(pattern, query, key) / math.sqrt(layer.out_channels)
     widened = key.is_cuda and torch.is_autocast_enabled('cuda')  # as its `sum` is there
     out = _attend(
-        scope, layer, pattern, scores, value, torch.float32 if widened else key.dtype
+        layer, pattern, scores, value, torch.float32 if widened else key.dtype
     )
     if not layer.root_weight:
         return out
-    skip = watched(layer.lin_skip, x_dst)
+    skip = layer.lin_skip(x_dst)
     if layer.lin_beta is None:
         return out + skip
     beta = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
@@ -149,6 +148,8 @@ def _check(
         raise Refused('return_attention_weights is set')
     if layer.flow != 'source_to_target' or reduction(layer) != 'sum':
         raise Refused("flow or aggr is not the layer's default")
+    if layer.node_dim != 0 or not 0 <= layer.dropout <= 1:
+        raise Refused('node_dim or dropout is not a usual one')
     for x in (x_src,) if x_dst is None else (x_src, x_dst):
         check_features(x)
         if x.dim() != 2:
@@ -186,8 +187,8 @@ def _edge_scores(
     lin = layer.lin_edge
     if not is_plain(edge_attr) or edge_attr.size(0) != edge_index.size(1):
         raise Refused('edge_attr does not have a dense row for each edge')
-    if not is_plain_linear(lin) or lin.bias is not None or edge_attr.dim() > 2:
-        raise Refused('lin_edge is hooked, replaced or not yet initialised')
+    if lin.bias is not None or edge_attr.dim() > 2 or edge_attr.is_complex():
+        raise Refused('lin_edge has a bias, or edge_attr is not a real matrix')
     pattern = _pattern(scope, edge_index, shape, loops)
     if loops is not None:
         edge_index, edge_attr = remove_self_loops(edge_index, edge_attr)
@@ -198,7 +199,7 @@ def _edge_scores(
 
 
 def _heads(layer: MessagePassing, lin: Module, x: Tensor) -> Tensor:
-    return watched(lin, x).view(-1, layer.heads, layer.out_channels)
+    return lin(x).view(-1, layer.heads, layer.out_channels)
 
 
 def _per_head(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
@@ -209,7 +210,6 @@ def _per_head(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
 
 
 def _attend(
-    scope: Scope,
     layer: MessagePassing,
     pattern: Pattern,
     scores: Tensor,
@@ -217,19 +217,16 @@ def _attend(
     dtype: torch.dtype,
 ) -> Tensor:
     """The heads, joined. `dtype` is the type that PyG's weights would have."""
-    p = layer.dropout if layer.training else 0.0
-    if p == 0 or (0 < p < 1 and scope.memory.dropout):
-        out = ops.attention(pattern, scores, values, p)
-    else:
-        mask = F.dropout(torch.ones_like(scores, dtype=dtype), p)
-        weight = ops.edge_softmax(pattern, scores) * pattern.sorted(mask)
-        out = ops.weighted_sum(pattern, weight, values)
+    mask = None
+    if layer.training and layer.dropout > 0:
+        mask = F.dropout(scores.new_ones(scores.shape, dtype=dtype), layer.dropout)
+    out = ops.attention(pattern, scores, values, mask)
     out = out.to(torch.promote_types(dtype, values.dtype))
     return out.flatten(1) if layer.concat else out.mean(dim=1)
 
 
 def _residual(layer: GATConv | GATv2Conv, x: Tensor | None) -> Tensor | None:
-    return None if layer.res is None or x is None else watched(layer.res, x)
+    return None if layer.res is None or x is None else layer.res(x)
 
 
 def _finished(

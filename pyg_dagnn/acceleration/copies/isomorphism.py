@@ -10,17 +10,19 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import GINConv, GINEConv
 
-from pyg_dagnn import internals
+from pyg_dagnn import internals, modes
 from pyg_dagnn.acceleration.copies.checks import Refused
-from pyg_dagnn.acceleration.lower import KERNEL_TYPES
+from pyg_dagnn.acceleration.lower import KERNEL_TYPES, LISTED
+from pyg_dagnn.acceleration.record import of_features
 from pyg_dagnn.acceleration.scope import Scope
+from pyg_dagnn.acceleration.stand_in import stand_in_for
 from pyg_dagnn.dispatch import routing
-from pyg_dagnn.dispatch.modules import is_plain, is_plain_linear
+from pyg_dagnn.dispatch.modules import is_plain
 from pyg_dagnn.graph import Ends
 from pyg_dagnn.graph.recall import recall
 from pyg_dagnn.ops.cpu.generate import EDGE, SOURCE, WIDE, Formula
 from pyg_dagnn.ops.messages import on_listed_edges
-from pyg_dagnn.ops.nonzeros import looks_sparse
+from pyg_dagnn.ops.nonzeros import looks_sparse, nonzeros
 
 MIN_WORK = 100_000  # edges times channels; for fewer, PyG's calls take less than ours
 _SUM = Formula(((SOURCE, WIDE),), (), 'sum')
@@ -39,6 +41,9 @@ class _Edges:
 def gin(
     scope: Scope, layer: GINConv, x: Tensor, edge_index: Tensor, size: object = None
 ) -> Tensor:
+    if _is_matrix(x) and (own := _as_features(scope, x)) is not None:
+        total = layer.propagate(edge_index, x=(x, x), size=size)
+        return layer.nn(total + (1 + layer.eps) * own)
     ends = _ends(scope, layer, x, edge_index, size)
     total = on_listed_edges(_SUM, Tensor.clone, *ends, x.size(1), x)
     return layer.nn(torch.addcmul(total, 1 + layer.eps, x))
@@ -55,8 +60,6 @@ def gine(
     ends, lin = _ends(scope, layer, x, edge_index, size), layer.lin
     if edge_attr is None or not _is_matrix(edge_attr) or edge_attr.dtype != x.dtype:
         raise Refused
-    if lin is not None and not is_plain_linear(lin):
-        raise Refused
     width = edge_attr.size(1) if lin is None else lin.weight.size(0)
     if (edge_attr.size(0), width) != (edge_index.size(1), x.size(1)):
         raise Refused
@@ -67,6 +70,16 @@ def gine(
 
 def _message(x_j: Tensor, edge_attr: Tensor) -> Tensor:
     return (x_j + edge_attr).relu()
+
+
+def _as_features(scope: Scope, x: Tensor) -> Tensor | None:
+    """A stand-in for sparse features, so that scaling them leaves them sparse."""
+    mode = modes.now()
+    if not (looks_sparse(x) and x.is_contiguous() and mode.may_reorder()):
+        return None
+    if internals.has_compiled_part(scope.module) or (matrix := nonzeros(x)) is None:
+        return None
+    return stand_in_for(of_features(scope, mode, matrix))
 
 
 def _is_matrix(x: Tensor) -> bool:
@@ -86,11 +99,12 @@ def _ends(
         raise Refused
     is_usual = layer.flow == 'source_to_target' and layer.node_dim in (0, -2)
     is_usual = is_usual and size is None and not internals.is_autocasting()
-    if not (is_usual and is_plain(layer.eps) and routing.aggregation(layer) == 'sum'):
+    if not (is_usual and routing.aggregation(layer) == 'sum'):
         raise Refused
     try:
         edges = recall((_Edges, x.size(0)), (index,), partial(_Edges, nodes=x.size(0)))
     except IndexError:
         raise Refused from None  # PyG has its own error
     scope.held.append(edges)
+    scope.gains[LISTED] = None
     return edges.ends

@@ -82,6 +82,8 @@ def _labels(
 ) -> Tensor:
     if not (is_plain(y) and y.dtype == torch.int64 and y.dim() == 1 and y.min() >= 0):
         check_features(y)
+    if y.dim() > 2 or (layer.node_dim, layer.flow) != (-2, 'source_to_target'):
+        raise Refused('y, node_dim or flow is not a usual one')
     if edge_weight is not None and (
         post_step is not None or edge_weight.dtype != y.dtype
     ):
@@ -100,9 +102,11 @@ def _state(ours: type[nn.Propagation], layer: MessagePassing) -> dict[str, objec
 def _check(x: Tensor, edge_index: Tensor, weight: Tensor | None, channels: int) -> None:
     check_graph(edge_index, x, channels)
     # Of a node's repeated self-loops, PyG uses one and gives all of them its gradient.
-    if weight is not None and (
-        not is_plain(weight) or weight.requires_grad or weight.dim() != 1
-    ):
+    if weight is None:
+        return
+    if not is_plain(weight) or weight.dim() != 1 or not weight.is_floating_point():
+        raise Refused('its weights are not a list of real numbers')
+    if weight.requires_grad:
         raise Refused('its weights are learned')
 
 

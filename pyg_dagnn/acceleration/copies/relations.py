@@ -80,6 +80,8 @@ def _check(
     """Returns whether it takes means."""
     for x in sources, targets:
         check_features(x)
+        if layer.node_dim != 0:
+            raise Refused('node_dim is not the usual one')
         if x.dim() != 2 or x.dtype != layer.weight.dtype or x.element_size() < 4:
             raise Refused('x is not a matrix of float32 or float64, as the weights are')
     if sources.size(1) != layer.in_channels_l or modes.now().autocast:
