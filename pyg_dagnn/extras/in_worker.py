@@ -2,4 +2,4 @@
 
 from pyg_dagnn import extras
 
-extras.install()
+extras.supply()

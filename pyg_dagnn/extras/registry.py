@@ -1,7 +1,8 @@
 """Functions as operators of torch, since PyG calls them through `torch.ops`."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 
@@ -24,6 +25,14 @@ class Operators:
             self._library.define(name + schema)
             for key in _ANYWHERE if 'Dict(' in schema else _DEVICES:
                 self._library.impl(name, function, key)
-            return function
+            registered = getattr(getattr(torch.ops, self._library.ns), name)
+
+            @functools.wraps(function)
+            def call(*args: object, **kwargs: object) -> object:
+                # A trace cannot see into a kernel, but it can hold the operator.
+                chosen = registered if torch.jit.is_tracing() else function
+                return chosen(*args, **kwargs)
+
+            return cast(F, call)
 
         return register

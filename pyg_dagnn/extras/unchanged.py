@@ -5,7 +5,6 @@ more, and a scripted model would change. So they are shown the flags as they wer
 """
 
 import importlib
-from collections.abc import Collection
 from types import ModuleType
 
 import torch_geometric
@@ -13,8 +12,11 @@ from torch import Tensor
 from torch_geometric.utils import _segment
 
 from pyg_dagnn.extras import torch_scatter
+from pyg_dagnn.extras.finder import Finder
 
 MODULES = ('edge_index', 'nn.to_hetero_module', 'utils._scatter', 'utils._softmax')
+# For pyg-lib's faster forms of what PyG can do alone. Ours are no faster.
+SHORTCUTS = 'WITH_GMM WITH_INDEX_SORT WITH_SAMPLED_OP WITH_SEGMM WITH_SOFTMAX'.split()
 
 
 class _Except(ModuleType):
@@ -25,13 +27,20 @@ class _Except(ModuleType):
         vars(self).update(changed, __getattr__=lambda name: getattr(module, name))
 
 
-def keep(supplied: Collection[str]) -> None:
+def keep(finder: Finder) -> None:
+    supplied = finder.supplied()
     flags = {f'WITH_{name.upper()}': False for name in supplied}
     pyg = _Except(torch_geometric, typing=_Except(torch_geometric.typing, **flags))
     for name in MODULES:
         vars(importlib.import_module(f'torch_geometric.{name}'))['torch_geometric'] = (
             pyg
         )
+    if 'pyg_lib' in supplied:
+        vars(torch_geometric.typing).update(dict.fromkeys(SHORTCUTS, False))
+    if 'torch_sparse' in supplied:
+        from pyg_dagnn.extras import adjacency
+
+        adjacency.install(finder)
     if 'torch_scatter' in supplied:
         _segment.torch_scatter = _Except(torch_scatter, segment_csr=segment_csr)
 

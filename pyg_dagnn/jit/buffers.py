@@ -12,6 +12,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from pyg_dagnn.internals import is_tracing
 from pyg_dagnn.jit.compiler import Array
 
 _HUGE = 4 << 20  # bytes; from here on, huge pages pay
@@ -35,6 +36,8 @@ def empty(*shape: int, dtype: torch.dtype) -> Tensor:
 
     Those fill several times as fast, and spare random reads most TLB misses.
     """
+    if is_tracing():  # which would record this tensor, and not what a kernel writes
+        raise RuntimeError("torch.jit.trace cannot record pyg_dagnn's kernels.")
     out = torch.empty(shape, dtype=dtype, device=_CPU)
     if out.nbytes >= _HUGE and _madvise is not None:
         start = out.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE

@@ -1,6 +1,7 @@
 """Near and far points in clouds, of which `ptr` has the offsets. It runs on the CPU."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,31 +15,68 @@ from pyg_dagnn.ops.cpu.point_kernels import TILE
 
 MIN_TREE_POINTS = 16384  # in a cloud; fewer are all compared sooner
 MAX_TREE_DIMENSIONS = 6  # with more, a tree visits most of its leaves
+MAX_CROWDING = 8  # a ball with so many times the points wanted is scanned sooner
 TASKS_PER_THREAD = 8  # so that clouds of unequal size are shared out evenly
 
 
-@torch.compiler.disable
+class _Clouds(NamedTuple):
+    points: Array
+    ptr: Array
+    queries: Array
+    query_ptr: Array
+    own: Array  # for each query, the point that it must not find, or -1
+
+
 def nearest(
     x: Tensor,
     y: Tensor,
     ptr_x: Tensor | None,
     ptr_y: Tensor | None,
     k: int,
-    r: float = math.inf,
     skip_self: bool = False,
     cosine: bool = False,
 ) -> Tensor:
-    """For each point of y, the k nearest of x in its cloud that are closer than r.
+    """For each point of y, the k nearest of x in its cloud, the nearest first.
 
-    x [N, D], y [M, D] -> [2, pairs] of a number in y and one in x. Without a radius,
-    the nearest come first.
+    x [N, D], y [M, D] -> [2, pairs] of a number in y and one in x
     """
-    if k < 0 or not r >= 0:
-        raise ValueError(
-            f'The count and the radius cannot be negative, got {k} and {r}.'
-        )
     if cosine:  # among unit vectors, the nearest has the greatest cosine
         x, y = (torch.nn.functional.normalize(z.detach(), dim=-1) for z in (x, y))
+    return _pairs(x, y, ptr_x, ptr_y, k, None, skip_self)
+
+
+def within(
+    x: Tensor,
+    y: Tensor,
+    ptr_x: Tensor | None,
+    ptr_y: Tensor | None,
+    r: float,
+    k: int,
+    skip_self: bool = False,
+) -> Tensor:
+    """The same for those closer than r: the k with the lowest numbers, in that order.
+
+    So a crowded ball keeps its reach, and has the points of torch-cluster on a GPU.
+    """
+    if not r >= 0:
+        raise ValueError(f'A radius cannot be negative, got {r}.')
+    return _pairs(x, y, ptr_x, ptr_y, k, float(r), skip_self)
+
+
+@torch.compiler.disable
+def _pairs(
+    x: Tensor,
+    y: Tensor,
+    ptr_x: Tensor | None,
+    ptr_y: Tensor | None,
+    k: int,
+    r: float | None,
+    skip_self: bool,
+) -> Tensor:
+    if k < 0:
+        raise ValueError(f'A count of neighbours cannot be negative, got {k}.')
+    if len(x) == 0 or len(y) == 0:
+        return x.new_empty(2, 0, dtype=torch.int64)
     dtype = torch.promote_types(x.dtype, y.dtype)
     points = _points(x, dtype)
     queries = points if y is x else _points(y, dtype)
@@ -53,7 +91,7 @@ def nearest(
         ptr = np.pad(ptr, (0, len(query_ptr) - len(ptr)), 'edge')
     largest = int(np.diff(ptr).max(initial=0))
     k = min(k, largest)
-    if k == 0 or len(y) == 0:
+    if k == 0:
         return x.new_empty(2, 0, dtype=torch.int64)
     is_for_tree = len(x) >= MIN_TREE_POINTS * (len(ptr) - 1)
     search = (
@@ -61,7 +99,8 @@ def nearest(
         if is_for_tree and points.shape[1] <= MAX_TREE_DIMENSIONS
         else _by_tiles
     )
-    found, count = search(points, ptr, queries, query_ptr, k, r, skip_self)
+    own = np.arange(len(y)) if skip_self else np.full(len(y), -1)
+    found, count = search(_Clouds(points, ptr, queries, query_ptr, own), k, r)
     out = array(2, int(count.sum()), dtype=np.int64)
     kernels.pairs(found, count, out)
     return tensor(out).to(x.device)
@@ -149,58 +188,43 @@ def _columns(points: Array) -> Array:
     return columns
 
 
-def _by_tiles(
-    points: Array,
-    ptr: Array,
-    queries: Array,
-    query_ptr: Array,
-    k: int,
-    r: float,
-    skip_self: bool,
-) -> tuple[Array, Array]:
+def _by_tiles(clouds: _Clouds, k: int, r: float | None) -> tuple[Array, Array]:
+    points, ptr, queries, query_ptr, own = clouds
     largest, kind = int(np.diff(ptr).max()), np.finfo(points.dtype)
     threads = thread_count(len(queries) * max(largest, TILE) * points.shape[1])
     tasks = threads * TASKS_PER_THREAD
     distance = np.empty((tasks, largest + 2 * TILE), kind.dtype)
     best = np.empty((tasks, k + TILE), kind.dtype)
-    bound = np.nextafter(kind.dtype.type(min(r * r, float(kind.max))), -kind.max)
+    squared = float(kind.max) if r is None else min(r * r, float(kind.max))
+    bound = np.nextafter(kind.dtype.type(squared), -kind.max)
     found = np.empty((len(queries), k), np.int32)
     count = np.empty(len(queries), np.int64)
-    clouds = (_columns(points), ptr, queries, query_ptr)
-    search = kernels.Search(
-        *clouds, bound, skip_self, r == math.inf, found, count, distance, best
-    )
-    kernels.search(threads, search)
+    given = (_columns(points), ptr, queries, query_ptr, bound, own, r is not None)
+    kernels.search(threads, kernels.Search(*given, found, count, distance, best))
     return found, count
 
 
-def _by_tree(
-    points: Array,
-    ptr: Array,
-    queries: Array,
-    query_ptr: Array,
-    k: int,
-    r: float,
-    skip_self: bool,
-) -> tuple[Array, Array]:
+def _by_tree(clouds: _Clouds, k: int, r: float | None) -> tuple[Array, Array]:
     from scipy.spatial import KDTree
 
+    points, ptr, queries, query_ptr, own = clouds
     workers, parts = torch.get_num_threads(), []
     for start, stop, low, high in zip(ptr, ptr[1:], query_ptr, query_ptr[1:]):
         tree, wanted = KDTree(points[start:stop]), queries[low:high]
-        most = k + skip_self
-        if most > TILE and r < math.inf:  # people pass a huge count to mean all
-            within = tree.query_ball_point(
+        most, reach = k + 1, math.inf if r is None else r
+        if r is not None:
+            sizes = tree.query_ball_point(
                 wanted, r, workers=workers, return_length=True
             )
-            most = min(most, within.max(initial=1))
+            most = sizes.max(initial=1)
+            if most > MAX_CROWDING * k:
+                return _by_tiles(clouds, k, r)
         nth = np.arange(most) + 1
-        _, index = tree.query(wanted, nth, distance_upper_bound=r, workers=workers)
-        keep = index < stop - start
-        if skip_self:
-            keep &= index + start != np.arange(low, high)[:, None]
-            keep &= keep.cumsum(1) <= k
-        parts.append((index[keep] + start, keep.sum(1)))
+        _, index = tree.query(wanted, nth, distance_upper_bound=reach, workers=workers)
+        index = start + (index if r is None else np.sort(index, axis=1))
+        keep = (index < stop) & (index != own[low:high, None])
+        keep &= keep.cumsum(1) <= k
+        parts.append((index[keep], keep.sum(1)))
     index, count = map(np.concatenate, zip(*parts))
     found = np.empty((len(queries), count.max()), np.int32)
     found[np.arange(found.shape[1]) < count[:, None]] = index

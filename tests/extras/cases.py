@@ -4,8 +4,11 @@ Run as a script where the real packages are, it saves their answers.
 """
 
 import functools
+import importlib
+import inspect
 import itertools
 import operator
+import pkgutil
 import sys
 
 import numpy as np
@@ -477,6 +480,106 @@ def samplers(csc):
     )
 
 
+# Inputs at the edge of what the real packages take
+
+
+@case(how=['min', 'max'], fill=[torch.inf, torch.nan])
+def no_winner(how, fill):
+    x = torch.tensor([fill, fill, 1.0]) * (1 if how == 'min' else -1)
+    row, col = torch.tensor([[0, 0, 2], [0, 1, 2]])
+    A, ptr = SparseTensor(row, None, col), torch.tensor([0, 2, 2, 3])
+    return (
+        torch_sparse.matmul(A, x[:, None], how),
+        torch_scatter.segment_csr(x, ptr, None, how),
+        torch_scatter.segment_coo(x, row, None, None, how),
+        torch_sparse.coalesce(torch.stack([row, row]), x, 3, 3, how),
+        [getattr(A.set_value(x, 'coo'), how)(dim) for dim in (0, 1)],
+    )
+
+
+@case()
+def storage_of_a_matrix():
+    A = matrix()
+    storage = A.storage
+    A.set_value_(floats(A.nnz()), 'coo')
+    first = storage.value()
+    A.fill_value_(2.0)
+    others = storage.sparse_resize((20, 30)), storage.sparse_reshape(1, -1)
+    others += (torch_sparse.SparseStorage.empty(),)
+    return first, storage.value(), [*map(SparseTensor.from_storage, others)]
+
+
+@case()
+def loose_shapes():
+    index, x = torch.tensor([[0, 1, 1], [1, 0, 1]]), floats(4, 2)
+    return (
+        SparseTensor(index[0], None, index[1]) @ x,
+        torch_sparse.spmm(index, floats(3, 3), 2, 4, x),
+        torch_sparse.spmm(index, floats(3, 3), 2, 4, floats(3, 4, 2)),
+        torch_scatter.segment_csr(x[:0], index[0, :0]),
+    )
+
+
+@case()
+def an_edit_after_a_maximum():
+    x = floats(9, 2).requires_grad_()
+    src = x * 1
+    out = torch_scatter.scatter_max(src, ints(3, 9), 0)
+    src.zero_()
+    return with_gradients(out, x)
+
+
+@case()
+def sample_with_an_empty_row():
+    torch.manual_seed(0)
+    return SparseTensor(torch.tensor([0, 0, 2]), None, torch.arange(3)).sample(4)
+
+
+@case(name='spmm_sum spmm_add spmm_mean spmm_min spmm_max'.split())
+def products_by_name(name):
+    A = matrix()
+    return getattr(sys.modules['torch_sparse.matmul'], name)(A, floats(A.size(1), 2))
+
+
+@case()
+def dense_operators():
+    ops, x, ptr = pyg_lib.ops, floats(8, 3).float(), torch.tensor([0, 5, 5, 8])
+    weight, bias = floats(3, 3, 2).float(), floats(3, 2).float()
+    pairs = x, x + 5, ints(8, 6), ints(8, 6)
+    return (
+        ops.segment_matmul(x, ptr, weight, bias),
+        ops.grouped_matmul([x, x[:2]], [*weight[:2]], [*bias[:2]]),
+        [getattr(ops, f'sampled_{n}')(*pairs) for n in ('add', 'sub', 'mul', 'div')],
+        ops.index_sort(ints(4, 9)),
+        ops.softmax_csr(x, ptr),
+    )
+
+
+PACKAGES = ('pyg_lib', 'torch_scatter', 'torch_sparse', 'torch_cluster')
+# What a loop or a test of the build has left in a real module.
+LEFTOVERS = {'cuda_spec', 'is_cuda', 'is_not_hip', 'library', 'tmp', *PACKAGES}
+
+
+def public_names():
+    """By module, the names that it has neither from Python nor from torch."""
+    found = {}
+    for package in map(sys.modules.get, PACKAGES):
+        below = pkgutil.walk_packages(package.__path__, f'{package.__name__}.')
+        for name in package.__name__, *(each.name for each in below):
+            if not name.endswith('_cpu'):  # the compiled libraries do not import
+                names = vars(importlib.import_module(name)).items()
+                found[name] = [n for n, x in names if is_own(n, x)]
+    for cls in SparseTensor, torch_sparse.SparseStorage:
+        found[f'torch_sparse:{cls.__name__}'] = [n for n in vars(cls) if n[0] != '_']
+    return found
+
+
+def is_own(name, value):
+    home = getattr(value, '__module__', PACKAGES[0])
+    home = value.__name__ if inspect.ismodule(value) else home
+    return name[0] != '_' and name not in LEFTOVERS and home.startswith(PACKAGES)
+
+
 if __name__ == '__main__':
     answers = {}
     for name in CASES:
@@ -484,4 +587,6 @@ if __name__ == '__main__':
             answers[name] = answer(name)
         except Exception as error:
             answers[name] = error
-    torch.save({'answers': answers, 'pickle': matrix().fill_cache_()}, sys.argv[1])
+    stars = {name: sys.modules[name].__all__ for name in PACKAGES}
+    saved = {'answers': answers, 'names': public_names(), 'stars': stars}
+    torch.save(saved | {'pickle': matrix().fill_cache_()}, sys.argv[1])

@@ -1,5 +1,6 @@
 """Each test has an interpreter of its own, since PyG looks for its extras once."""
 
+import importlib.metadata
 import re
 import subprocess
 import sys
@@ -107,8 +108,8 @@ def test_what_ran_before_gives_the_same(python, tmp_path):
 
         torch.manual_seed(0)
         x = torch.randint(2, (12, 4)).double().requires_grad_()
-        index = utils.to_undirected(torch.randint(12, (2, 30)), num_nodes=12)
-        index = utils.remove_self_loops(index)[0]
+        index = torch.randint(12, (2, 60))  # with repeats and loops
+        index = utils.sort_edge_index(index)
         ptr, group = torch.tensor([0, 5, 5, 12]), torch.tensor([0] * 5 + [2] * 7)
         adj_t = transforms.ToSparseTensor()(Data(x, index)).adj_t
         linear = ToHeteroLinear(torch.nn.Linear(4, 2), ['a', 'b']).double()
@@ -123,8 +124,15 @@ def test_what_ran_before_gives_the_same(python, tmp_path):
             nn.GCNConv(4, 2)(x.float(), adj_t),
             nn.SAGEConv(4, 2)(x.float(), adj_t),
             nn.GATConv(4, 2)(x.float(), adj_t),
+            torch.sparse.mm(adj_t.double(), x) * adj_t.shape[0],
+            nn.HeteroLinear(4, 2, 3).double()(x, group),
         ]
         grads = [torch.autograd.grad(out.square().sum(), x)[0] for out in outs]
+        graph = Data(x.detach(), index, edge_weight=index[0] + 1.0)
+        if 'pyg_dagnn' in sys.modules:  # Python's run opens what ours has cached
+            torch.save(transforms.ToSparseTensor()(graph), 'graph.pt')
+        loaded = torch.load('graph.pt', weights_only=False).adj_t
+        grads.append(nn.GCNConv(4, 2)(x.float(), loaded))
         first = scatter_argmax(x[:, 0], group)
         scripted = torch.jit.script(nn.GINConv(torch.nn.Linear(4, 2)))
         if 'pyg_dagnn' in sys.modules:
@@ -137,3 +145,75 @@ def test_what_ran_before_gives_the_same(python, tmp_path):
     python(code)
     python(code, start='')
     assert_close(*(torch.load(tmp_path / f'{ours}.pt') for ours in (True, False)))
+
+
+OGB = """
+    import copy, pickle, torch
+    from torch_geometric import nn, transforms
+    from torch_geometric.data import Batch, Data
+    from torch_geometric.typing import SparseTensor
+
+    torch.manual_seed(0)
+    x, index = torch.rand(9, 2), torch.randint(9, (2, 50))
+
+    def graph(index=index, **edges):
+        transform = transforms.ToSparseTensor(*edges)
+        return transform(Data(x, index, **edges)).to('cpu')
+
+    outs, kind = [], type(graph().adj_t).__name__
+    for data in graph(), graph(edge_weight=torch.ones(50)), graph(w=torch.rand(50)):
+        outs += [data.clone().adj_t.t().coo(), data.clone().adj_t.sum(dim=1)]
+        outs += [data.clone().adj_t.storage.row(), data.clone().adj_t[index[0]].coo()]
+        data.adj_t = data.adj_t.to_symmetric()
+        outs.append(nn.GCNConv(2, 2)(x, data.adj_t.set_diag()))
+
+    data = graph(edge_attr=torch.rand(50, 3))
+    outs.append(data.adj_t.mean(dim=1))
+    data.adj_t.set_value_(None)
+    outs.append(nn.GCNConv(2, 2)(x, data.adj_t))
+
+    simple = graph(index.unique(dim=1))
+    for data in pickle.loads(pickle.dumps(simple)), Batch.from_data_list([simple] * 2):
+        outs.append(data.adj_t.to_symmetric().coo())
+    adj_t = graph(index.unique(dim=1), w=torch.rand(len(index.unique(dim=1)[0]))).adj_t
+    adj_t.fill_value_(2.0)
+    outs.append(nn.SimpleConv()(x, adj_t))
+    torch.save(outs, f'{kind}.pt')
+"""
+
+
+def test_a_script_in_ogbs_style_gets_what_a_sparse_tensor_gives(python, tmp_path):
+    python(OGB)
+    python(OGB, INSTALL + 'import torch_sparse\n')
+    got, want = (
+        torch.load(tmp_path / f'{n}.pt') for n in ('Adjacency', 'SparseTensor')
+    )
+    assert_close(got, want)
+
+
+@pytest.mark.parametrize(
+    'line', ['import torch_sparse', 'from torch_sparse.tensor import SparseTensor']
+)
+def test_a_users_own_import_gives_a_sparse_tensor(python, line):
+    python(f"""
+        import torch
+        from torch_geometric import data, transforms, typing
+
+        def graph():
+            edges = data.Data(torch.ones(2, 1), torch.tensor([[0], [1]]))
+            return transforms.ToSparseTensor()(edges)
+
+        before = graph()
+        assert before.adj_t.layout == torch.sparse_csr
+        {line}
+        assert type(graph().adj_t) is typing.SparseTensor
+        import torch_sparse
+        assert torch_sparse.SparseTensor is typing.SparseTensor
+        assert type(before.adj_t) is typing.SparseTensor
+    """)
+
+
+def test_metadata_knows_the_packages():
+    for name in 'torch-scatter', 'torch_sparse', 'Torch.Cluster', 'pyg-lib':
+        module = importlib.import_module(re.sub('[-.]', '_', name.lower()))
+        assert importlib.metadata.version(name) == module.__version__

@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+from importlib import import_module
 
 import pytest
 import torch
@@ -41,6 +43,21 @@ def test_the_answer_is_the_real_one(name, real):
     want = real['answers'][name]
     assert not isinstance(want, Exception), want
     assert_same(cases.answer(name), want)
+
+
+def test_every_module_and_name_imports(real):
+    assert len(real['names']) > 55
+    missing = []
+    for path, names in real['names'].items():
+        module, _, cls = path.partition(':')
+        owner = getattr(import_module(module), cls) if cls else import_module(module)
+        missing += [f'{path} {name}' for name in names if not hasattr(owner, name)]
+    assert not missing
+
+
+@pytest.mark.parametrize('package', cases.PACKAGES)
+def test_a_star_imports_the_same_names(package, real):
+    assert sorted(sys.modules[package].__all__) == sorted(real['stars'][package])
 
 
 def test_each_loads_the_others_pickle(real, tmp_path):

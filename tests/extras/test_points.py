@@ -1,5 +1,6 @@
 import math
 
+import pyg_lib
 import pytest
 import torch
 import torch_cluster
@@ -21,15 +22,14 @@ def clouds(*sizes, width=3, dtype=torch.float64):
     return torch.rand(len(batch), width, dtype=dtype), batch
 
 
-def as_set(pairs):
-    return sorted(pairs.t().tolist())
-
-
 def by_definition(x, y, batch_x, batch_y, k, r=math.inf, loop=True):
     distance = (y[:, None].double() - x).norm(dim=2)
     distance[batch_y[:, None] != batch_x] = math.inf
     if not loop:
         distance.fill_diagonal_(math.inf)
+    if r < math.inf:
+        is_near = distance < r
+        return (is_near & (is_near.cumsum(1) <= k)).nonzero().t()
     distance, order = distance.sort(stable=True)
     i, nth = (distance[:, :k] < r).nonzero().t()
     return torch.stack([i, order[i, nth]])
@@ -45,10 +45,56 @@ def test_nearest_points_are_those_of_the_definition(k, width, search):
     assert nn.knn_graph(x, k, batch).equal(want.flip(0))
     r = 0.3 * width**0.5
     want = by_definition(x, y, batch, other, k, r)
-    assert as_set(nn.radius(x, y, r, batch, other, k)) == as_set(want)
-    want = by_definition(x, x, batch, batch, k, r, loop=False)
+    assert nn.radius(x, y, torch.tensor(r), batch, other, k).equal(want)
+    want = by_definition(x, x, batch, batch, k + 1, r)
     got = torch_cluster.radius_graph(x, r, batch, False, k, 'target_to_source')
-    assert as_set(got) == as_set(want)
+    assert got.equal(want[:, want[0] != want[1]])
+    ptr = torch.searchsorted(batch, torch.arange(7))
+    got = torch.ops.pyg.radius(x, x, ptr, ptr, r, k, 1, True)
+    assert got.equal(by_definition(x, x, batch, batch, k, r, loop=False))
+
+
+CALLS = {
+    'knn': lambda x, b: (x, x[::2], 3, b, b[::2]),
+    'knn_graph': lambda x, b: (x, 3, b),
+    'radius': lambda x, b: (x, x[::2], 0.5, b, b[::2]),
+    'radius_graph': lambda x, b: (x, 0.5, b),
+    'nearest': lambda x, b: (x, x.flip(1), b, b),
+    'fps': lambda x, b: (x, b, 0.3),
+    'grid_cluster': lambda x, b: (x, x[0] + 0.1),
+    'graclus_cluster': lambda x, b: (x[:, 0].argsort(), x[:, 1].argsort()),
+    'random_walk': lambda x, b: (x[:, 0].argsort(), x[:, 1].argsort(), b, 4),
+    'neighbor_sampler': lambda x, b: (b, x[:, 0].argsort().cumsum(0), 2.0),
+}
+
+
+@pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning', 'ignore::FutureWarning')
+@pytest.mark.parametrize('how', ['trace', 'script'])
+@pytest.mark.parametrize('name', CALLS)
+def test_a_recorded_call_is_right_for_other_points(name, how):
+    def call(x, batch):
+        return function(*CALLS[name](x, batch))
+
+    def seeded(run):
+        torch.manual_seed(1)
+        return run(*other)
+
+    function, other = getattr(torch_cluster, name), clouds(9, 30, 7)
+    want = seeded(call)
+    if how == 'script':
+        function = torch.jit.script(function)
+    else:
+        call = torch.jit.trace(call, clouds(10, 12), check_trace=False)
+    assert seeded(call).equal(want)
+
+
+@pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning', 'ignore::FutureWarning')
+def test_a_trace_holds_an_operator_or_is_refused():
+    x, other = torch.rand(2, 20, 3)
+    traced = torch.jit.trace(lambda x: pyg_lib.ops.knn(x, x, k=2), x)
+    assert traced(other).equal(pyg_lib.ops.knn(other, other, k=2))
+    with pytest.raises(RuntimeError, match='cannot record'):
+        torch.jit.trace(lambda x: points.nearest(x, x, None, None, 2), x)
 
 
 def test_points_far_from_the_origin_keep_their_order():

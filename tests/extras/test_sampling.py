@@ -252,7 +252,7 @@ def test_graclus_takes_the_heaviest_edge():
 
 def test_neighbor_sampler_draws_a_count_or_a_share():
     start, rowptr = torch.tensor([2, 0]), torch.tensor([0, 3, 3, 9])
-    for size, counts in (2, [2, 2]), (0.5, [2, 3]):
+    for size, counts in (2, [2, 2]), (0.5, [2, 3]), (1.0, [3, 6]):
         edges = torch_cluster.neighbor_sampler(start, rowptr, size)
         assert (edges.unique() >= 3).long().bincount().tolist() == counts
 

@@ -7,6 +7,17 @@ from torch import Tensor
 
 from pyg_dagnn.extras.registry import Operators
 
+from .dense import (  # noqa: F401
+    grouped_matmul,
+    index_sort,
+    sampled_add,
+    sampled_div,
+    sampled_mul,
+    sampled_sub,
+    segment_matmul,
+    softmax_csr,
+)
+
 operator = Operators('pyg')
 _CLOUDS = 'Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None'
 
@@ -42,7 +53,7 @@ def radius(
 ) -> Tensor:
     from pyg_dagnn.ops import points
 
-    return points.nearest(x, y, ptr_x, ptr_y, max_num_neighbors, r, ignore_same_index)
+    return points.within(x, y, ptr_x, ptr_y, r, max_num_neighbors, ignore_same_index)
 
 
 @operator(f'({_CLOUDS}) -> Tensor')

@@ -1,5 +1,11 @@
 """torch-scatter's functions, on torch's own reductions. TorchScript compiles them."""
 
+import sys
+
+from pyg_dagnn.extras import names
+from pyg_dagnn.extras.finder import VERSIONS
+
+from . import utils
 from .composite import (
     scatter_log_softmax,
     scatter_logsumexp,
@@ -34,4 +40,28 @@ from .segment_csr import (
     segment_sum_csr,
 )
 
-__version__ = '2.1.2'
+torch_scatter = sys.modules[__name__]  # as the real one has it
+__all__ = ['__version__', 'torch_scatter']
+__all__ += [name for name in dir() if name.startswith(('gather', 'scatter', 'segment'))]
+__version__ = VERSIONS['torch_scatter']
+cuda_version = -1
+
+_PLACEHOLDERS = ' '.join(
+    f'{name}_placeholder'
+    for name in """cuda_version gather_coo gather_csr scatter scatter_arg segment_coo
+    segment_coo_arg segment_csr segment_csr_arg""".split()
+)
+_BASICS = 'broadcast scatter_max scatter_sum'
+names.add_modules(
+    __name__,
+    {
+        'composite.logsumexp': f'scatter_logsumexp {_BASICS}',
+        'composite.softmax': f'scatter_log_softmax scatter_softmax {_BASICS}',
+        'composite.std': f'scatter_std {_BASICS}',
+        'placeholder': _PLACEHOLDERS,
+        'testing': names.TESTING,
+    },
+    vars(utils),
+    names.lacking(_PLACEHOLDERS),
+    names.testing(),
+)

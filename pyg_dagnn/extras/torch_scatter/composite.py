@@ -6,8 +6,8 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from .scatter import group_sizes, scatter_sum
-from .utils import broadcast, into, result_shape
+from .scatter import scatter_sum
+from .utils import broadcast, group_sizes, into, result_shape
 
 
 def scatter_std(

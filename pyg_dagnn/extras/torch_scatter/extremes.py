@@ -10,7 +10,7 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from .utils import broadcast, into, result_shape
+from .utils import broadcast, group_sizes, into, result_shape
 
 
 def extreme(
@@ -31,8 +31,35 @@ def extreme(
         arg = _on_kernel(src.detach(), index, dim, shape[dim], out, is_max)
     if arg is None:
         arg = _in_torch(src.detach(), index, dim, shape, out, is_max)
-    winners = src.gather(dim, arg.clamp(max=count - 1))
+    winners = _taken(src, dim, arg.clamp(max=count - 1))
     return into(out, torch.where(arg < count, winners, start)), arg
+
+
+def _taken(src: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`gather`, which would keep src for its gradient, and so forbid an edit of it."""
+    if not src.requires_grad:
+        return src.gather(dim, index)
+    rows = src.movedim(dim, 0).reshape(src.size(dim), -1)
+    chosen = index.movedim(dim, 0)
+    columns = torch.arange(rows.size(1), device=src.device)
+    out = rows[chosen.reshape(-1, rows.size(1)), columns]
+    return out.view(chosen.shape).movedim(0, dim)
+
+
+def extreme_of_ranges(
+    src: Tensor, index: Tensor, dim: int, size: int, is_max: bool
+) -> tuple[Tensor, Tensor]:
+    """As the real packages have it for offsets: only an empty group is zero, and
+    another with no winner is the worst finite number."""
+    out, arg = extreme(src, index, dim, None, size, is_max)
+    if src.numel() == 0:
+        return out, arg
+    if src.is_floating_point():
+        worst = src.new_full([], -math.inf if is_max else math.inf).nan_to_num()
+    else:
+        worst = src.min() if is_max else src.max()
+    is_lost = (arg == src.size(dim)) & (group_sizes(index, out, dim) > 0)
+    return torch.where(is_lost, worst, out), arg
 
 
 def _in_torch(

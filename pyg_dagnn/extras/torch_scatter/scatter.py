@@ -2,11 +2,10 @@
 
 from typing import Optional
 
-import torch
 from torch import Tensor
 
 from .extremes import extreme
-from .utils import broadcast, result_shape
+from .utils import broadcast, group_sizes, result_shape
 
 
 def scatter_sum(
@@ -88,12 +87,3 @@ def scatter(
     if reduce in ['min', 'max']:
         return extreme(src, index, dim, out, dim_size, reduce == 'max')[0]
     raise ValueError(f"reduce must be sum, mul, mean, min or max, got '{reduce}'.")
-
-
-def group_sizes(index: Tensor, total: Tensor, dim: int) -> Tensor:
-    """How many numbers went into each of `total`, in a shape that broadcasts to it."""
-    dim = dim + total.dim() if dim < 0 else dim
-    own = 0 if index.dim() == 1 else dim
-    count = scatter_sum(torch.ones_like(index), index, own, None, total.size(dim))
-    shape = [1] * (dim - own) + list(count.shape)
-    return count.view(shape + [1] * (total.dim() - len(shape)))

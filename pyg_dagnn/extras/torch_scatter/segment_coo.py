@@ -5,8 +5,8 @@ from typing import Optional
 from torch import Tensor
 
 from .extremes import extreme
-from .scatter import group_sizes, scatter_sum
-from .utils import broadcast, into
+from .scatter import scatter_sum
+from .utils import broadcast, group_sizes, into
 
 
 def segment_sum_coo(

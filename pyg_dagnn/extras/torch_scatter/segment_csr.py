@@ -5,7 +5,7 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from .extremes import extreme
+from .extremes import extreme_of_ranges
 from .segment_coo import gather_coo, segment_coo
 from .utils import into
 
@@ -13,8 +13,10 @@ from .utils import into
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Optional[Tensor] = None, reduce: str = 'sum'
 ) -> Tensor:
+    if reduce in ['min', 'max']:
+        return _extreme(src, indptr, out, reduce == 'max')[0]
     index = _index(indptr, src.size(indptr.dim() - 1))
-    result = segment_coo(src, index, None, indptr.size(-1), reduce)
+    result = segment_coo(src, index, None, _groups(indptr), reduce)
     return into(out, _inside(result, indptr))
 
 
@@ -46,12 +48,13 @@ def segment_max_csr(
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Optional[Tensor] = None) -> Tensor:
-    dim, count = indptr.dim() - 1, indptr.size(-1) - 1
+    dim, count = indptr.dim() - 1, _groups(indptr) - 1
     if src.size(dim) != count:
         raise ValueError(
             f'indptr has {count} ranges, but src has {src.size(dim)} rows.'
         )
-    index = _index(indptr, int(indptr.max()) if out is None else out.size(dim))
+    size = int(indptr.max()) if indptr.numel() > 0 else 0
+    index = _index(indptr, size if out is None else out.size(dim))
     rest = src.dim() - indptr.dim()
     result = gather_coo(torch.constant_pad_nd(src, [0, 0] * rest + [0, 1]), index)
     if out is None:
@@ -65,7 +68,7 @@ def _extreme(
 ) -> tuple[Tensor, Tensor]:
     dim = indptr.dim() - 1
     index = _index(indptr, src.size(dim))
-    result, arg = extreme(src, index, dim, None, indptr.size(-1), is_max)
+    result, arg = extreme_of_ranges(src, index, dim, _groups(indptr), is_max)
     return into(out, _inside(result, indptr)), _inside(arg, indptr)
 
 
@@ -77,8 +80,13 @@ def _index(indptr: Tensor, size: int) -> Tensor:
         raise ValueError('indptr must not fall.')
     starts = indptr.new_zeros(list(indptr.shape[:-1]) + [size + 1])
     starts.scatter_add_(-1, indptr, torch.ones_like(indptr))
-    return (starts[..., :size].cumsum(-1) - 1) % indptr.size(-1)
+    return (starts[..., :size].cumsum(-1) - 1) % _groups(indptr)
+
+
+def _groups(indptr: Tensor) -> int:
+    """The ranges, and the one for all that is outside them."""
+    return max(indptr.size(-1), 1)
 
 
 def _inside(result: Tensor, indptr: Tensor) -> Tensor:
-    return result.narrow(indptr.dim() - 1, 0, indptr.size(-1) - 1).contiguous()
+    return result.narrow(indptr.dim() - 1, 0, _groups(indptr) - 1).contiguous()

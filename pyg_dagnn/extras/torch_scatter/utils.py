@@ -1,5 +1,6 @@
 from typing import Optional
 
+import torch
 from torch import Tensor
 
 
@@ -25,3 +26,13 @@ def result_shape(
 
 def into(out: Optional[Tensor], result: Tensor) -> Tensor:
     return result if out is None else out.copy_(result)
+
+
+def group_sizes(index: Tensor, total: Tensor, dim: int) -> Tensor:
+    """How many numbers went into each of `total`, in a shape that broadcasts to it."""
+    dim = dim + total.dim() if dim < 0 else dim
+    own = 0 if index.dim() == 1 else dim
+    count = index.new_zeros(result_shape(index, index, own, None, total.size(dim)))
+    count.scatter_add_(own, index, torch.ones_like(index))
+    shape = [1] * (dim - own) + list(count.shape)
+    return count.view(shape + [1] * (total.dim() - len(shape)))

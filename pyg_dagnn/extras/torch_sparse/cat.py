@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -28,3 +29,8 @@ def cat(tensors: Sequence[SparseTensor], dim: int | Sequence[int]) -> SparseTens
         torch.cat([x.storage.values_or_ones() for x in tensors]) if has_values else None
     )
     return SparseTensor(row, None, col, values, (sizes[0], sizes[1]), 0 in dims, True)
+
+
+cat_first = partial(cat, dim=0)
+cat_second = partial(cat, dim=1)
+cat_diag = partial(cat, dim=(0, 1))

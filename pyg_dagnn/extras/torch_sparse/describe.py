@@ -72,8 +72,7 @@ def requires_grad_(
 def fill_value_(
     src: SparseTensor, fill_value: float, dtype: torch.dtype | None = None
 ) -> SparseTensor:
-    src.storage = src.fill_value(fill_value, dtype).storage
-    return src
+    return src.set_value_(src.fill_value(fill_value, dtype).storage.value(), 'coo')
 
 
 def detach_(src: SparseTensor) -> SparseTensor:

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from . import convert
+from . import formats
 from .arithmetic import add
 from .matmul import spmm as times_dense
 from .matmul import spspmm as times_sparse
 from .slicing import coalesce as coalesced_matrix
+from .storage import reduce_rows
 from .tensor import SparseTensor
 
 if TYPE_CHECKING:
@@ -33,11 +34,14 @@ def transpose(
 def eye(
     m: int, dtype: torch.dtype | None = None, device: torch.device | None = None
 ) -> Entries:
-    return _entries(convert.eye(m, dtype=dtype, device=device))
+    return _entries(formats.eye(m, dtype=dtype, device=device))
 
 
 def spmm(index: Tensor, value: Tensor, m: int, n: int, matrix: Tensor) -> Tensor:
     matrix = matrix.to(torch.promote_types(value.dtype, matrix.dtype))
+    if value.dim() > 1:  # a row of values for each head
+        messages = matrix.index_select(-2, index[1]) * value.unsqueeze(-1)
+        return reduce_rows(messages, index[0], -2, m, 'sum')
     src = SparseTensor.from_edge_index(index, value, (m, n), is_sorted=True)
     return times_dense(src, matrix)  # which does not rely on the order
 
@@ -75,7 +79,7 @@ def from_torch_sparse(A: Tensor) -> Entries:
 
 def to_scipy(index: Tensor, value: Tensor, m: int, n: int) -> 'spmatrix':
     src = SparseTensor.from_edge_index(index, value, (m, n), is_sorted=True)
-    return convert.to_scipy(src, 'coo')
+    return formats.to_scipy(src, 'coo')
 
 
 def from_scipy(A: 'spmatrix') -> Entries:

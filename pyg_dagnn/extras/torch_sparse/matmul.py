@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from pyg_dagnn.extras.torch_scatter import scatter
+from pyg_dagnn.extras.torch_scatter.extremes import extreme_of_ranges
 
-from .convert import to_torch_sparse_coo_tensor
+from .formats import to_torch_sparse_coo_tensor
+from .storage import reduce_rows
 from .tensor import SparseTensor
 
 # By a matrix's columns, what `recall` will find again if they are still the same.
@@ -24,8 +25,8 @@ def matmul(src: SparseTensor, other: Tensor, reduce: str = 'sum') -> Tensor:
 
 
 def spmm(src: SparseTensor, other: Tensor, reduce: str = 'sum') -> Tensor:
-    row, col, value = src.coo()
-    if src.dim() != 2 or other.dim() < 2 or other.size(-2) != src.size(1):
+    row, _, value = src.coo()
+    if src.dim() != 2 or other.dim() < 2 or other.size(-2) < src.size(1):
         raise ValueError(f'{src.sizes()} cannot be multiplied by {other.shape}.')
     if reduce not in ['sum', 'add', 'mean', 'min', 'max']:
         raise ValueError(f"reduce must be sum, mean, min or max, got '{reduce}'.")
@@ -34,10 +35,32 @@ def spmm(src: SparseTensor, other: Tensor, reduce: str = 'sum') -> Tensor:
     if not torch.jit.is_scripting():
         out = _on_kernel(src, value, other, reduce)
     if out is None:
-        messages = other.index_select(-2, col)
-        messages = messages if value is None else messages * value[:, None]
-        out = scatter(messages, row, -2, None, src.size(0), reduce)
+        out = reduce_rows(_messages(src, other), row, -2, src.size(0), reduce)
     return out
+
+
+def spmm_sum(src: SparseTensor, other: Tensor) -> Tensor:
+    return spmm(src, other, 'sum')
+
+
+def spmm_mean(src: SparseTensor, other: Tensor) -> Tensor:
+    return spmm(src, other, 'mean')
+
+
+def spmm_min(src: SparseTensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    """Also the entry that each number is from."""
+    row = src.storage.row()
+    return extreme_of_ranges(_messages(src, other), row, -2, src.size(0), False)
+
+
+def spmm_max(src: SparseTensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    row = src.storage.row()
+    return extreme_of_ranges(_messages(src, other), row, -2, src.size(0), True)
+
+
+def _messages(src: SparseTensor, other: Tensor) -> Tensor:
+    rows, value = other.index_select(-2, src.storage.col()), src.storage.value()
+    return rows if value is None else rows * value.to(other.dtype)[:, None]
 
 
 def spspmm(src: SparseTensor, other: SparseTensor, reduce: str = 'sum') -> SparseTensor:
@@ -55,6 +78,13 @@ def spspmm(src: SparseTensor, other: SparseTensor, reduce: str = 'sum') -> Spars
     return SparseTensor.from_edge_index(out.indices(), value, sizes)
 
 
+def spspmm_sum(src: SparseTensor, other: SparseTensor) -> SparseTensor:
+    return spspmm(src, other)
+
+
+spmm_add, spspmm_add = spmm_sum, spspmm_sum
+
+
 def _on_kernel(
     src: SparseTensor, value: Optional[Tensor], x: Tensor, reduce: str
 ) -> Optional[Tensor]:
@@ -66,7 +96,7 @@ def _on_kernel(
 
     if modes.needs_plain_torch(x) or modes.is_compiling():
         return None
-    (row, col, _), (rows, cols) = src.coo(), src.sparse_sizes()
+    (row, col, _), rows, cols = src.coo(), src.size(0), x.size(-2)
     sources, targets = Ends.shared(col, cols), Ends.shared(row, rows)
     pattern = Pattern.between(sources, targets)
     _HELD[col] = (sources, targets, pattern)

@@ -27,6 +27,13 @@ def partition(
     return metis(rowptr, col, parts, None, value, recursive)
 
 
+@operator('(Tensor rowptr, Tensor col, Tensor start, int walk_length) -> Tensor')
+def random_walk(rowptr: Tensor, col: Tensor, start: Tensor, walk_length: int) -> Tensor:
+    from pyg_dagnn.graph import walks
+
+    return walks.random_walk(rowptr, col, start, walk_length)[0]
+
+
 @operator(
     '(Tensor colptr, Tensor row, Tensor seed, int[] counts, bool replace,'
     ' bool directed) -> (Tensor, Tensor, Tensor, Tensor)'

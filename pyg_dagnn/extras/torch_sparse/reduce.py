@@ -7,27 +7,30 @@ from torch import Tensor
 
 from pyg_dagnn.extras.torch_scatter import scatter
 
+from .storage import reduce_rows
 from .tensor import SparseTensor
 
 
 def sum(src: SparseTensor, dim: Optional[int] = None) -> Tensor:
-    return _reduced(src, dim, 'sum')
+    return reduction(src, dim, 'sum')
 
 
 def mean(src: SparseTensor, dim: Optional[int] = None) -> Tensor:
-    return _reduced(src, dim, 'mean')
+    return reduction(src, dim, 'mean')
 
 
 def min(src: SparseTensor, dim: Optional[int] = None) -> Tensor:
-    return _reduced(src, dim, 'min')
+    return reduction(src, dim, 'min')
 
 
 def max(src: SparseTensor, dim: Optional[int] = None) -> Tensor:
-    return _reduced(src, dim, 'max')
+    return reduction(src, dim, 'max')
 
 
-def _reduced(src: SparseTensor, dim: Optional[int], how: str) -> Tensor:
-    value = src.storage.values_or_ones()
+def reduction(
+    src: SparseTensor, dim: Optional[int] = None, reduce: str = 'sum'
+) -> Tensor:
+    value, how = src.storage.values_or_ones(), 'sum' if reduce == 'add' else reduce
     if dim is None:
         return _dense(value.flatten(), 0, how)
     dim = dimension(src, dim)
@@ -36,8 +39,9 @@ def _reduced(src: SparseTensor, dim: Optional[int], how: str) -> Tensor:
     size = src.sparse_size(1 - dim)
     if how != 'sum' and not src.has_value():  # as in torch-sparse, even where empty
         return torch.ones(size, device=src.device())
-    index = src.storage.col() if dim == 0 else src.storage.row()
-    return scatter(value, index, 0, None, size, how)
+    if dim == 0:
+        return scatter(value, src.storage.col(), 0, None, size, how)
+    return reduce_rows(value, src.storage.row(), 0, size, how)
 
 
 def _dense(value: Tensor, dim: int, how: str) -> Tensor:

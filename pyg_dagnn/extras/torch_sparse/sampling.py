@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from . import describe
+from . import describe, operators
 from .casting import to_device
-from .convert import to_scipy
+from .formats import to_scipy
 from .slicing import permute, to_symmetric
 from .storage import ind2ptr
 from .tensor import SparseTensor
@@ -14,15 +14,16 @@ from .tensor import SparseTensor
 def sample(
     src: SparseTensor, num_neighbors: int, subset: Tensor | None = None
 ) -> Tensor:
-    """[rows, num_neighbors] of their columns, with replacement."""
+    """[rows, num_neighbors] of their columns, with replacement.
+
+    As in torch-sparse, a row without entries gets the first column of the next.
+    """
     rowptr, col, _ = src.csr()
     start, count = rowptr[:-1], src.storage.rowcount()
     if subset is not None:
         start, count = start[subset], count[subset]
-    if not count.all():
-        raise ValueError('A row without entries has no neighbours to sample.')
-    bits = torch.randint(2**62, (len(count), num_neighbors), device=col.device)
-    return col[start[:, None] + bits % count[:, None]]
+    share = torch.rand(len(count), num_neighbors, device=col.device)
+    return col[start[:, None] + (share * count[:, None]).long()]
 
 
 def sample_adj(
@@ -51,10 +52,8 @@ def saint_subgraph(src: SparseTensor, node_idx: Tensor) -> tuple[SparseTensor, T
 
 
 def random_walk(src: SparseTensor, start: Tensor, walk_length: int) -> Tensor:
-    from pyg_dagnn.graph import walks
-
     rowptr, col, _ = src.csr()
-    return walks.random_walk(rowptr, col, start, walk_length)[0]
+    return operators.random_walk(rowptr, col, start, walk_length)
 
 
 def partition(

@@ -99,8 +99,7 @@ def __getitem__(src: SparseTensor, index: Index | tuple[Index, ...]) -> SparseTe
 
 
 def sparse_resize(src: SparseTensor, sparse_sizes: tuple[int, int]) -> SparseTensor:
-    row, col, value = src.coo()
-    return SparseTensor(row, None, col, value, sparse_sizes, is_sorted=True)
+    return SparseTensor.from_storage(src.storage.sparse_resize(sparse_sizes))
 
 
 def sparse_reshape(src: SparseTensor, num_rows: int, num_cols: int) -> SparseTensor:

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.extras.torch_scatter import scatter
+from pyg_dagnn.extras.torch_scatter.extremes import extreme_of_ranges
+
+layouts = ['coo', 'csr', 'csc']
 
 
 def ind2ptr(index: Tensor, size: int) -> Tensor:
@@ -46,13 +49,24 @@ def _size(index: Tensor, size: Optional[int], name: str, is_trusted: bool) -> in
     return size if size is not None and is_trusted else checked_size(index, size, name)
 
 
-def is_by_column(layout: Optional[str]) -> bool:
+def get_layout(layout: Optional[str] = None) -> str:
     if layout is None:
-        warnings.warn("No layout was given, so it is 'coo'.", stacklevel=3)
-        return False
+        warnings.warn("No layout was given, so it is 'coo'.", stacklevel=4)
+        return 'coo'
     if layout not in ['coo', 'csr', 'csc']:
         raise ValueError(f"layout must be coo, csr or csc, got '{layout}'.")
-    return layout == 'csc'
+    return layout
+
+
+def is_by_column(layout: Optional[str]) -> bool:
+    return get_layout(layout) == 'csc'
+
+
+def reduce_rows(src: Tensor, row: Tensor, dim: int, size: int, reduce: str) -> Tensor:
+    """`scatter`, with the answers that torch-sparse has from `segment_csr`."""
+    if reduce in ['min', 'max']:
+        return extreme_of_ranges(src, row, dim, size, reduce == 'max')[0]
+    return scatter(src, row, dim, None, size, reduce)
 
 
 class Eager:
@@ -213,6 +227,10 @@ class SparseStorage(Eager):
     ) -> 'SparseStorage':
         return self.copy().set_value_(value, layout)
 
+    def sparse_resize(self, sparse_sizes: tuple[int, int]) -> 'SparseStorage':
+        entries = self.row(), None, self._col, self._value, sparse_sizes
+        return SparseStorage(*entries, None, None, None, None, None, True, False)
+
     def is_coalesced(self) -> bool:
         key = self.row() * self._sparse_sizes[1] + self._col
         return bool((key[1:] > key[:-1]).all())
@@ -222,7 +240,7 @@ class SparseStorage(Eager):
         is_first = torch.ones_like(col, dtype=torch.bool)
         is_first[1:] = (row[1:] != row[:-1]) | (col[1:] != col[:-1])
         row, col = row[is_first], col[is_first]
-        if value is not None:
-            value = scatter(value, is_first.cumsum(0) - 1, 0, None, len(col), reduce)
+        if value is not None and len(col) < len(value):
+            value = reduce_rows(value, is_first.cumsum(0) - 1, 0, len(col), reduce)
         entries = row, None, col, value, self._sparse_sizes
         return SparseStorage(*entries, None, None, None, None, None, True, True)

@@ -92,7 +92,7 @@ class SparseTensor(Eager):
     def set_value_(
         self, value: Optional[Tensor], layout: Optional[str] = None
     ) -> 'SparseTensor':
-        self.storage = self.storage.set_value(value, layout)
+        self.storage.set_value_(value, layout)
         return self
 
     def fill_value(

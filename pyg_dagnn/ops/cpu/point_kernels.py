@@ -35,8 +35,8 @@ class Search(NamedTuple):
     queries: Array
     query_ptr: Array
     bound: float  # of a squared distance
-    skip_self: bool
-    in_order: bool
+    own: Array  # for each query, the point that it must not find, or -1
+    is_ball: bool  # it takes the first that are within the bound, and not the nearest
     found: Array  # [queries, k]
     length: Array  # of each row of `found`
     distance: Array  # scratch, with a row for each task
@@ -85,21 +85,9 @@ def _search_one(task: int, S: Search, i: int, start: int, size: int) -> int:
     for first in range(0, size, TILE):
         store(S.distance, task, first, _squared(S.columns, start + first, S.queries[i]))
     store(S.distance, task, size, splat(math.inf, zeros(S.columns, _LANES)))
-    if S.skip_self and start <= i < start + size:
-        distance[i - start] = math.inf
+    if start <= S.own[i] < start + size:
+        distance[S.own[i] - start] = math.inf
     bound, count = S.bound, 0
-    if not S.in_order:  # most often all that are within the bound fit
-        for first in range(0, size, TILE):
-            near = _at_most(bound, load(S.distance, task, first, _LANES))
-            while near and count <= k:
-                found[min(count, k - 1)] = (
-                    start + first + np.int64(trailing_zeros(near))
-                )
-                near &= near - _ONE
-                count += 1
-        if count <= k:
-            return count
-        count = 0
     if k < TILE < size:
         bound = min(bound, _kth_bound(S.distance, task, size, k, S.best))
     for first in range(0, size, TILE):
@@ -118,13 +106,33 @@ def _search_one(task: int, S: Search, i: int, start: int, size: int) -> int:
 
 
 @helper
+def _first_within(S: Search, i: int, start: int, size: int) -> int:
+    found, k, count = pointer(S.found[i]), S.found.shape[1], 0
+    for first in range(start, start + size, TILE):
+        near = _at_most(S.bound, _squared(S.columns, first, S.queries[i]))
+        while near and count < k:
+            j = first + np.int64(trailing_zeros(near))
+            near &= near - _ONE
+            found[count] = j
+            if j < start + size and j != S.own[i]:
+                count += 1
+        if count == k:
+            break
+    return count
+
+
+@helper
 def _search(task: int, S: Search) -> None:
     tasks, cloud = len(S.distance), 0
     for i in range(task * S.length.size // tasks, (task + 1) * S.length.size // tasks):
         while S.query_ptr[cloud + 1] <= i:
             cloud += 1
         start = S.ptr[cloud]
-        S.length[i] = _search_one(task, S, i, start, S.ptr[cloud + 1] - start)
+        size = S.ptr[cloud + 1] - start
+        if S.is_ball:
+            S.length[i] = _first_within(S, i, start, size)
+        else:
+            S.length[i] = _search_one(task, S, i, start, size)
 
 
 @kernel
