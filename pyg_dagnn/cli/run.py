@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--check',
         action='store_true',
-        help="compare each model's first call with and without acceleration",
+        help="at the end, compare each model's first call with and without us",
     )
     parser.add_argument(
         '-m', action='store_true', help='run a module, as python -m does'

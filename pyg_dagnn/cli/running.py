@@ -1,17 +1,20 @@
 """What `pyg-dagnn run` does inside the script's process. It prints to stderr."""
 
 import atexit
+import io
 import os
-import random
 import sys
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING
 
 import pyg_dagnn
-from pyg_dagnn import everywhere
+from pyg_dagnn import everywhere, extras
+from pyg_dagnn.imports import after_import
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -22,17 +25,25 @@ _OURS = os.path.dirname(pyg_dagnn.__file__) + os.sep
 
 def start() -> None:
     wanted, is_first = os.environ.get(REPORTS, '').split(), os.environ.pop(IS_FIRST, '')
-    reporter = _Reporter(wanted) if wanted else None
+    reporter = _Reporter(wanted, bool(is_first)) if wanted else None
     everywhere.start(reporter)
     if reporter is not None:
-        atexit.register(reporter.finish, bool(is_first))
+        atexit.register(reporter.finish)
+    after_import('pip', _show_extras_to_pip)
     _hide_our_frames()
 
 
+def _show_extras_to_pip() -> None:
+    from pyg_dagnn.extras import metadata
+
+    metadata.show_to_pip(extras.supply().supplied())
+
+
 class _Reporter(everywhere.Observer):
-    def __init__(self, wanted: Sequence[str]) -> None:
+    def __init__(self, wanted: Sequence[str], is_first: bool) -> None:
+        self.is_first = is_first
         self.wanted = wanted
-        self.has_seen_a_model = False
+        self.first_calls: dict[str, Callable[[], str]] = {}  # by the model's class
         # By a model's class and a layer's name, how many calls took each route.
         self.routes: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(
             Counter
@@ -41,22 +52,15 @@ class _Reporter(everywhere.Observer):
     def before_first_call(
         self, model: 'Module', args: Sequence[object], kwargs: Mapping[str, object]
     ) -> None:
-        self.has_seen_a_model = True
-        if 'check' not in self.wanted:
-            return
-        import numpy
+        name = type(model).__name__
+        if 'check' in self.wanted and name not in self.first_calls:
+            self.first_calls[name] = _comparison(model, args, kwargs)
+            # Last in, first out: ahead of torch, which unregisters operators at exit.
+            atexit.unregister(self.finish)
+            atexit.register(self.finish)
 
-        states = (
-            random.getstate(),
-            numpy.random.get_state(),
-        )  # torch's comes back anyway
-        try:
-            found = str(pyg_dagnn.compare(model, *args, **kwargs))
-        except Exception as error:  # the script is to go on, or to raise its own
-            found = f'It could not be compared: {error!r}'
-        random.setstate(states[0])
-        numpy.random.set_state(states[1])
-        _say(f'the first call of {type(model).__name__}\n{found}')
+    def before_small_call(self, model: 'Module') -> None:
+        self.routes[type(model).__name__, '']['pyg', 'it is too small to gain'] += 1
 
     def after_call(self, model: 'Module') -> None:
         if 'routes' in self.wanted:
@@ -64,19 +68,47 @@ class _Reporter(everywhere.Observer):
                 if route.name != 'none':
                     self.routes[type(model).__name__, name][route] += 1
 
-    def finish(self, is_first: bool) -> None:
+    def finish(self) -> None:
+        for name, compare in self.first_calls.items():
+            _say(f'the first call of {name}\n{compare()}')
         rows = [
             (f'{model}.{layer}'.rstrip('.'), name, f'{count:,}', reason)
             for (model, layer), counts in self.routes.items()
             for (name, reason), count in counts.most_common()
         ]
-        if rows:
+        if rows and ('routes' in self.wanted or not self.first_calls):
             rows.insert(0, ('', 'route', 'calls', ''))
             a, b, c = (max(len(row[n]) for row in rows) for n in range(3))
             lines = (f'{w:{a}}  {x:{b}}  {y:>{c}}  {z}'.rstrip() for w, x, y, z in rows)
             _say('routes\n' + '\n'.join(lines))
-        elif is_first and not self.has_seen_a_model:
+        elif self.is_first and not self.first_calls:
             _say('this process called no model with a MessagePassing layer.')
+
+
+def _comparison(
+    model: 'Module', args: Sequence[object], kwargs: Mapping[str, object]
+) -> Callable[[], str]:
+    """It runs once the script has ended, as a `forward` may change anything."""
+    import torch
+
+    from pyg_dagnn.acceleration import comparison
+
+    mode = torch.is_grad_enabled()
+    try:
+        with torch.random.fork_rng([]), torch.inference_mode(False):
+            twin = comparison.copied(model)
+            args, kwargs = comparison.copied_inputs(args, kwargs)
+    except Exception as error:  # the script is to go on
+        return partial(str, f'It could not be copied: {error!r}')
+
+    def compare() -> str:
+        try:
+            with torch.set_grad_enabled(mode), redirect_stdout(io.StringIO()):
+                return str(comparison.compare(twin, *args, **kwargs))
+        except Exception as error:
+            return f'It could not be compared: {error!r}'
+
+    return compare
 
 
 def _say(text: str) -> None:

@@ -22,6 +22,9 @@ class Observer:
     ) -> None:
         pass
 
+    def before_small_call(self, model: 'Module') -> None:
+        pass
+
     def after_call(self, model: 'Module') -> None:
         pass
 
@@ -30,10 +33,10 @@ def start(observer: Observer | None = None) -> None:
     def take_over() -> None:
         from pyg_dagnn.everywhere import patches
 
-        patches.apply(observer)
+        patches.apply(observer or Observer())
 
     try:
-        extras.install()
+        extras.supply()
     except RuntimeError:
         warnings.warn(
             'PyG has been imported already, so its extras cannot be supplied. For '

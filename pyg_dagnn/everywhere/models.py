@@ -13,20 +13,17 @@ def adopt(
     model: Module,
     args: Sequence[object],
     kwargs: Mapping[str, object],
-    observer: Observer | None,
+    observer: Observer,
 ) -> Call | None:
     """What to call in its place, unless it is to be left alone."""
     if not _is_free(model):
         return None
-    if observer is not None:
-        observer.before_first_call(model, args, kwargs)
-    for module in filter(_is_free, model.modules()):
-        if module is model and observer is not None:
-            call = _Observed(module, dropout=True)
-            call.observer = observer
-            call.install()
-        else:
+    observer.before_first_call(model, args, kwargs)
+    for module in model.modules():
+        if _is_free(module):
             _Unasked(module, dropout=True).install()
+        if isinstance(call := call_of(module), _Unasked):
+            call.observer = observer if module is model else None
     return call_of(model)
 
 
@@ -38,15 +35,15 @@ def _is_free(module: Module) -> bool:
 class _Unasked(Call):
     """Copies and pickles of its module are plain."""
 
+    observer: Observer | None = None  # only the outermost module has one
+
+    def call_module(
+        self, module: Module, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        out = super().call_module(module, args, kwargs)
+        if self.observer is not None and not torch.compiler.is_compiling():
+            self.observer.after_call(module)
+        return out
+
     def reduce(self, protocol: int) -> tuple[object, ...]:
         return self.plain_recipe(protocol)
-
-
-class _Observed(_Unasked):
-    observer = Observer()
-
-    def __call__(self, *args: object, **kwargs: object) -> object:
-        out = super().__call__(*args, **kwargs)
-        if not torch.compiler.is_compiling():
-            self.observer.after_call(self._module())
-        return out

@@ -104,9 +104,8 @@ def test_models_and_loaders_are_fast_reported_and_saved_plain(script, tmp_path):
     done = script(code, *RUN, '--routes', '--check', 'script.py')
     assert done.stdout == script(code, *RUN, 'script.py').stdout
     assert done.returncode == 1 and done.stdout.endswith('True\n')
-    check, rest = done.stderr.split('Traceback')
-    error, routes = rest.split('pyg-dagnn: routes')
-    assert check.count('the first call of Net\nLargest relative difference') == 2
+    error, check, routes = done.stderr.split('pyg-dagnn: ')
+    assert check.startswith('the first call of Net\nLargest relative difference')
     assert 'sage_conv.py' in error and 'pyg_dagnn' not in error
     assert 'Net.sage  fused      3  message is a weighted sum' in routes
     assert 'batch_norm at edge_conv.py' in routes
@@ -117,6 +116,58 @@ def test_models_and_loaders_are_fast_reported_and_saved_plain(script, tmp_path):
         assert len(list(loader)) == 1 and 'pyg_dagnn' not in sys.modules
     """
     assert not script(load, sys.executable, 'script.py').returncode
+
+
+def test_the_run_is_pythons_whatever_it_reports(script):
+    code = f"""{MODEL}
+    import numpy, pickle, sys
+    import torch.nn.functional as F
+
+    noise, calls = numpy.random.default_rng(0), []
+    x = (torch.rand(2000, 96) < 0.05).float()
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.GATConv(96, 8, dropout=0.5)
+
+        def forward(self, rows):  # its graph is global
+            calls.append(noise.random())
+            return self.conv(F.dropout(x, 0.5, self.training), index)[rows]
+
+    model = Net()
+    for _ in range(3):
+        out = F.dropout(model(torch.arange(5)).repeat(1000, 1))
+        print(round(out.sum().item(), 1), torch.rand(1), calls[-1])
+    print(pickle.loads(pickle.dumps(model.forward))(torch.arange(5)).shape)
+    if 'pyg_dagnn' in sys.modules:
+        print(sys.modules['pyg_dagnn'].routes(model), file=sys.stderr)
+    """
+    want = script(code, sys.executable, 'script.py').stdout
+    quiet, told = (
+        script(code, *RUN, *f, 'script.py') for f in ([], ['--routes', '--check'])
+    )
+    assert want.count('\n') == 4 and quiet.stdout == told.stdout == want
+    assert '(the model)  sparse' in quiet.stderr and told.stderr.startswith(
+        quiet.stderr
+    )
+
+
+def test_torch_waits_for_the_script_beside_a_real_extra(script, tmp_path):
+    (tmp_path / 'site').mkdir()
+    (tmp_path / 'site' / 'torch_cluster.py').write_text('import torch')
+    code = 'import sys; print("torch" in sys.modules)'
+    env = os.environ | {'PYTHONPATH': str(tmp_path / 'site')}
+    assert script(code, *RUN, 'script.py', env=env).stdout == 'False\n'
+
+
+def test_pip_builds_none_of_the_extras(script, tmp_path):
+    (tmp_path / 'more.txt').write_text('torch_cluster>=1.5,<1.6\npyg-lib', 'utf-16')
+    pins = 'torch-scatter==2.0.9+pt112cu116\ntorch-sparse>=0.6  # any\n-r more.txt'
+    (tmp_path / 'requirements.txt').write_text(pins)
+    pip = ['-m', 'pip', 'install', '--no-index', '--dry-run', '-r', 'requirements.txt']
+    done = script('', *RUN, *pip)
+    assert done.stdout.count('Requirement already satisfied') == 4, done.stderr
 
 
 def test_spawned_workers_have_the_extras(script):
