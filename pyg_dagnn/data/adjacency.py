@@ -1,11 +1,10 @@
-"""A table that is no list of edges, but a square matrix of their weights."""
-
-from dataclasses import replace
+"""A table that is no list of edges, but a matrix of their weights."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pyg_dagnn.data.cells import MISSING, find, is_number
+from pyg_dagnn.data.cells import MISSING, find, is_number, where
 from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.sources import headers
 from pyg_dagnn.data.sources.graphs import Graph
@@ -15,8 +14,51 @@ from pyg_dagnn.data.table import Table, role
 _NO_LOOP = ('', '-', '\u2013', '\u2014', '.', 'x', 'X', *MISSING)  # on the diagonal
 
 
-def as_matrix(table: Table, first: int) -> Graph | None:
+def as_matrix(table: Table, first: int, directed: bool | None) -> Graph | None:
     """The matrix, if that is the table's one reading. `first` numbers a bare one."""
+    return _of_two_sides(table, first) or _square(table, first, directed)
+
+
+def _of_two_sides(table: Table, first: int) -> Graph | None:
+    """Its rows and its columns are different nodes, such as people and events."""
+    skip = int(
+        table.header is not None
+        and (table.row_names == 1 or not is_number(table.cell(0, 0)))
+    )
+    size, width = len(table.frame), table.width - skip
+    if size < 2 or width < 2 or headers.named_ends(table) or table.row_names > 1:
+        return None
+    top = [cell for c in range(skip, table.width)[:20] for cell in table.sample(c)]
+    if not all(is_number(cell) or (skip and not cell) for cell in top):
+        return None
+    is_binary = {*top} <= {'', '0', '1', '0.0', '1.0'}
+    has_row_names = table.row_names == 1 and not is_number(table.cell(0, 0))
+    if not (has_row_names or (is_binary and width >= 4 - skip)):
+        return None
+    ids = [*table.text(0).to_pylist(), *table.names[1:]] if skip else first
+    if isinstance(ids, list) and len({*ids}) < len(ids):
+        return None
+    if size == width and (
+        isinstance(ids, int) or _are_in_order(table, ids[:size], skip)
+    ):
+        return None
+    A = np.stack([_numbers(table, c) for c in range(skip, table.width)], 1)
+    if size == width and (np.array_equal(A, A.T) or not A.diagonal().any()):
+        return None  # the same nodes may have two kinds of name
+    if (
+        not is_binary
+        and width <= 3
+        and all(map(str.isdecimal, table.sample(1) + table.sample(2)))
+    ):
+        table.fail(
+            f'this may be a matrix, or {size} edges. For edges, pass '
+            f'{option("source")} and {option("target")}. List the entries of so '
+            'narrow a matrix as edges.'
+        )
+    return _graph(table, A, ids)
+
+
+def _square(table: Table, first: int, directed: bool | None) -> Graph | None:
     size = len(table.frame)
     skip = table.width - size  # the columns ahead of the numbers
     if size < 2 or not 0 <= skip <= table.row_names + 1:
@@ -39,11 +81,21 @@ def as_matrix(table: Table, first: int) -> Graph | None:
             f'the rows of this matrix are {brief(ids, 3)}, but its columns are '
             f'{brief(table.names[skip:], 3)}. Give both the same names.'
         )
-    A = np.stack([_numbers(table, n, column) for n, column in enumerate(columns)], 1)
-    if size > 3 and all(_ends_in_totals(each) for each in (A, A.T)):
+    A = np.stack([_numbers(table, c, n, is_named) for n, c in enumerate(columns)], 1)
+    if is_named and directed is None and size > 2 and _is_half(table, columns):
+        table.fail(
+            'one half of this matrix is blank. If its edges go both ways, pass '
+            f'{option("directed", False)}, and if not, {option("directed", True)}.'
+        )
+    return _graph(table, A, ids or first)
+
+
+def _graph(table: Table, A: np.ndarray, ids: list[str] | int) -> Graph:
+    if min(A.shape) > 3 and all(_ends_in_totals(each) for each in (A, A.T)):
         table.fail('the last row and column of this matrix are totals. Delete them.')
-    graph = from_matrix(table.name, A, ids or first)
-    graph.edges.notes += [*table.notes, f'took the edges as a {size} by {size} matrix']
+    graph = from_matrix(table.name, A, ids)
+    note = 'took the edges as a {} by {} matrix'.format(*A.shape)
+    graph.edges.notes += [*table.notes, note]
     graph.edges.warnings += table.warnings
     return graph
 
@@ -101,14 +153,22 @@ def _is_no_edge_list(table: Table, columns: list[int], is_numbered: bool) -> boo
     return False
 
 
-def _numbers(table: Table, node: int, column: int) -> np.ndarray:
-    """A node's column, whose own cell may be a mark that it has no loop."""
-    if table.cell(node, column) not in _NO_LOOP:
-        return table.numbers(column)
-    others = table.frame.iloc[np.arange(len(table.frame)) != node, [column]]
-    rest = replace(table, frame=others, header=[table.names[column]], hidden=0)
-    if np.isfinite(rest.floats(0)).all():
-        return np.insert(rest.floats(0), node, 0)
-    row = int(np.isfinite(rest.floats(0)).argmin())
-    row += row >= node
-    table.fail(f'{table.cell(row, column)!r} is not a finite number.', row, column)
+def _is_half(table: Table, columns: list[int]) -> bool:
+    """Whether one triangle is written out, and the other left blank."""
+    blank = np.isnan(np.stack([table.floats(column) for column in columns], 1))
+    above = np.triu_indices(len(blank), 1)
+    return {blank[above].mean(), blank.T[above].mean()} == {0, 1}
+
+
+def _numbers(
+    table: Table, column: int, node: int | None = None, may_be_blank: bool = True
+) -> np.ndarray:
+    """A column, in which a node's own cell may be a mark that it has no loop."""
+    values = table.floats(column).copy()
+    if may_be_blank and np.isnan(values).any():
+        values[where(pc.equal(table.text(column), ''))] = 0
+    if node is not None and table.cell(node, column) in _NO_LOOP:
+        values[node] = 0
+    for row in np.flatnonzero(~np.isfinite(values))[:1]:
+        table.fail(f'{table.cell(row, column)!r} is not a finite number.', row, column)
+    return values

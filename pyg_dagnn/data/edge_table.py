@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -47,10 +48,12 @@ def from_rows(
 def from_table(table: Table, reading: Reading, first: int) -> Graph:
     """An edge list or a dense matrix."""
     reading.apply_to(table)
-    if reading.source is None and reading.weight is None:
-        if matrix := as_matrix(table, first):
+    if reading.source is None and reading.weight in (None, 'none'):
+        if matrix := as_matrix(table, first, reading.directed):
             return matrix
         refuse_near_matrix(table)
+    if reading.source is None and not headers.named_ends(table):
+        table = _with_ends_of_interactions(table)
     return Graph(table)
 
 
@@ -130,6 +133,25 @@ def choose_columns(
         return ends, weight
     others = [column for column in columns if column not in ends and column > min(ends)]
     return ends, _unnamed_weight(table, others, max(ends), columns[0])
+
+
+def _with_ends_of_interactions(table: Table) -> Table:
+    column = table.named(headers.INTERACTION_NAMES)
+    if column is None or not all(
+        map(headers.INTERACTION.fullmatch, table.sample(column))
+    ):
+        return table
+    ends = []
+    for row, name in enumerate(table.text(column).to_pylist()):
+        match = headers.INTERACTION.fullmatch(name)
+        if match is None or headers.INTERACTION.fullmatch(match['target']):
+            table.fail(f'cannot tell the ends of the edge {name!r}.', row, column)
+        ends.append(match.groups())
+    both = pd.DataFrame(
+        ends, table.frame.index, ['source', 'target'], 'string[pyarrow]'
+    )
+    frame = pd.concat([table.frame, both], axis=1)
+    return replace(table, frame=frame, header=[*table.names, *both])
 
 
 def _keep_apart(table: Table, sides: Mapping[int, str]) -> None:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 AS_FLAGS = ContextVar('AS_FLAGS', default=False)  # set by the command
 ALONE = 'nodes without edges'
 ALIKE = 'kept apart ids that look alike'
+STRAYS = 'read as blank in'
 
 
 class UsageError(ValueError):
@@ -35,10 +36,10 @@ def brief(names: Sequence[str], most: int = 8) -> str:
     return ', '.join(map(short, names[:most])) + more
 
 
-def without_ids(note: str) -> str:
-    """Two kinds of note name nodes, which a model's file must not."""
+def without_cells(note: str) -> str:
+    """Some notes quote ids or stray cells, which a model's file must not."""
     kind = note.partition(': ')[0]
-    return kind if kind in (ALONE, ALIKE) else note
+    return kind if kind in (ALONE, ALIKE) or kind.startswith(STRAYS) else note
 
 
 def warn_of(texts: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyg_dagnn.data.cells import MISSING, Texts, find, look_alikes, where
+from pyg_dagnn.data.cells import MISSING, Texts, find, is_number, look_alikes, where
 from pyg_dagnn.data.messages import brief, option
 from pyg_dagnn.data.sources.headers import ID_NAMES, LABEL_NAMES
 from pyg_dagnn.data.table import Key, Table
@@ -213,6 +213,8 @@ def read_labels(
 ) -> tuple[pd.Series, list[str]]:
     """Each row's label, blank if it has none, and notes on what was taken for none."""
     labels = pd.Series(table.text(column).to_pylist(), dtype=object)
+    if unlabelled is None:
+        _ask_of_a_class_like_a_blank(table, column, labels)
     values = [unlabelled] if isinstance(unlabelled, str) else unlabelled
     missing = labels.isin(MISSING if values is None else [*map(str, values)]) & (
         labels != ''
@@ -224,6 +226,24 @@ def read_labels(
             f'unlabelled; {option("unlabelled", "")} keeps them'
         )
     return _in_one_spelling(labels.mask(missing, '')), notes
+
+
+def _ask_of_a_class_like_a_blank(table: Table, column: int, labels: pd.Series) -> None:
+    """`None` may stand beside `Mild` and `Severe`, and `NA` beside `EU` and `AS`."""
+    found = {*labels}
+    classes = found - {'', *MISSING}
+    has_words = not all(
+        is_number(name) or name.casefold() in ('true', 'false') for name in classes
+    )
+    has_codes = any(re.fullmatch('[A-Z]{2}', name) for name in classes)
+    for word, is_doubtful in ('None', has_words), ('NA', has_codes):
+        if word in found and is_doubtful:
+            table.fail(
+                f'is {word!r} a class? If so, pass {option("unlabelled", "")}, and if '
+                f'it means no label, {option("unlabelled", word)}.',
+                int((labels == word).argmax()),
+                column,
+            )
 
 
 def _in_one_spelling(labels: pd.Series) -> pd.Series:

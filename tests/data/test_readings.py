@@ -61,7 +61,7 @@ def test_a_mark_on_the_diagonal(read, mark):
     text = f',a,b,c / a,{mark},1,0 / b,1,{mark},1 / c,0,1,{mark}'
     assert edges_of(read(text)) == PATH
     with pytest.raises(ValueError, match=r'line 4, column 2 \(a\)'):
-        read(text.replace('c,0', f'c,{mark}'))
+        read(text.replace('c,0', f'c,{mark or "?"}'))
 
 
 def test_a_matrix_of_two_nodes_or_with_other_names(read):
@@ -250,3 +250,98 @@ def test_gexf_with_a_direction_for_each_edge_and_a_list(read, kinds, want):
         f'<nodes>{nodes}</nodes><edges>{edges}</edges></graph></gexf>'
     )
     assert [*edges_of(read(text, suffix='.gexf'))] == want
+
+
+def named_edges(data):
+    pairs = data.edge_index.t().tolist()
+    weights = (
+        [1] * len(pairs) if data.edge_weight is None else data.edge_weight.tolist()
+    )
+    names = (' '.join(sorted(data.node_ids[n] for n in pair)) for pair in pairs)
+    return dict(zip(names, weights))
+
+
+@pytest.mark.parametrize('corner, zero', [('', '0'), ('', ''), ('person', '0')])
+@pytest.mark.parametrize('options', [{}, {'weight': 'none'}])
+def test_a_matrix_of_two_sides(corner, zero, options, read):
+    rows = 'ann,1,0,0,1 / bo,0,1,0,1 / cy,0,0,1,0'.replace('0', zero)
+    data = read(f'{corner},x,y,z,w / {rows}', **options)
+    assert data.num_nodes == 7
+    assert {*named_edges(data)} == {'ann x', 'ann w', 'bo y', 'bo w', 'cy z'}
+
+
+def test_two_sides_with_weights_without_names_or_of_one_size(read):
+    data = read(',x,y,z,w / ann,3,0,0,1 / bo,0,2.5,0,1')
+    assert named_edges(data) == {'ann x': 3, 'ann w': 1, 'bo y': 2.5, 'bo w': 1}
+    assert {*named_edges(read('1,0,0,1 / 0,1,0,0'))} == {'c0 r0', 'c3 r0', 'c1 r1'}
+    assert read(',x,y,z / ann,1,1,0 / bo,0,1,0 / cy,0,0,1').num_nodes == 6
+    with pytest.raises(ValueError, match='may be a matrix, or 4 edges'):
+        read(',a,b / e1,1,2 / e2,2,3 / e3,3,1 / e4,1,4')
+
+
+def test_a_named_matrix_whose_zeros_are_blank(read):
+    data = read(',a,b,c,d / a,,1,,2 / b,1,,, / c,,,, / d,2,,,')
+    assert data.num_nodes == 4 and named_edges(data) == {'a b': 1, 'a d': 2}
+    half = ',a,b,c / a,,, / b,1,, / c,0,2,'
+    with pytest.raises(ValueError, match='one half of this matrix is blank'):
+        read(half)
+    assert read(half, directed=False).num_edges == 4
+
+
+@pytest.mark.parametrize(
+    'text',
+    [
+        'source,target / ann,bo / #ai,bo / bo,cy',
+        'source,target / %ai,#ml / ann,bo / bo,cy',
+        '#ai bo / ann bo / bo cy',
+    ],
+)
+def test_a_comment_that_fits_the_table_is_asked_about(text, read):
+    with pytest.raises(ValueError, match="a row or a comment\\? Pass comments=''"):
+        read(text)
+    assert [read(text, comments=marks).num_edges for marks in ('', '#%')] == [6, 4]
+
+
+def test_so_is_one_among_the_nodes(read):
+    with pytest.raises(ValueError, match='line 3: is .#ai,2,b. a row or a comment'):
+        read('ann,bo / bo,ann', 'id,x,label / ann,1,a / #ai,2,b / bo,3,b')
+
+
+@pytest.mark.parametrize(
+    'header, row',
+    [
+        ('SUID,interaction,name,selected', '7,pp,{},false'),
+        ('shared name,kind', '{},pp'),
+    ],
+)
+def test_cytoscapes_edge_table(header, row, read):
+    rows = map(row.format, ['A (pp) B', 'B (binds to) heat shock 70'])
+    data = read(' / '.join([header, *rows]))
+    assert {*named_edges(data)} == {'A B', 'B heat shock 70'}
+    with pytest.raises(ValueError, match='cannot tell the ends of the edge'):
+        read(f'{header} / {row.format("A (old) x (pp) B")}')
+
+
+def test_a_graphml_key_without_a_name(read):
+    nodes = ''.join(f'<node id="{n}"><data key="size">{n}</data></node>' for n in '12')
+    graph = (
+        f'<graph edgedefault="undirected">{nodes}<edge source="1" target="2"/></graph>'
+    )
+    data = read(
+        f'<graphml><key id="size" for="node"/>{graph}</graphml>', None, '.graphml'
+    )
+    assert data.feature_names == ['size'] and data.x.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize('names', [('None', 'Mild', 'Bad'), ('NA', 'EU', 'AS')])
+def test_a_class_that_is_named_like_a_blank(names, read):
+    nodes = 'id,x,label / 0,1,{} / 1,2,{} / 2,3,{}'.format(*names)
+    with pytest.raises(ValueError, match=f"is '{names[0]}' a class"):
+        read('0 1', nodes)
+    assert read('0 1', nodes, unlabelled='').class_names == sorted(names)
+    assert read('0 1', nodes, unlabelled=names[0]).y[0] == -1
+
+
+def test_too_many_columns_name_the_limit(read):
+    with pytest.raises(ValueError, match='limit of 100,000 columns'):
+        read('0 1', ' / '.join([','.join('1' * 100_001)] * 2))

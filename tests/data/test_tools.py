@@ -142,11 +142,11 @@ def test_another_column_shows_the_decimal_mark(read):
 
 
 def test_labels_that_mean_none(read):
-    labels = ['a', 'b', 'NA', 'nan', 'NULL', 'None', '-1', '?']
+    labels = ['a', 'b', 'NA', 'nan', 'NULL', 'N/A', '-1', '?']
     nodes = 'id,x,label / ' + ' / '.join(f'{n},1,{y}' for n, y in enumerate(labels))
     data = read('0,1', nodes)
     assert data.class_names == ['-1', '?', 'a', 'b']
-    assert 'took 4 labels of NA, NULL, None, nan as unlabelled' in data.notes[-3]
+    assert 'took 4 labels of N/A, NA, NULL, nan as unlabelled' in data.notes[-3]
     assert "unlabelled='-1'" in data.notes[-2]
     assert read('0,1', nodes, unlabelled=labels[3:]).class_names == ['NA', 'a', 'b']
 

@@ -1,5 +1,6 @@
 """Where a table begins: past any title, and with or without a header."""
 
+import re
 from collections.abc import Callable, Iterable
 from itertools import product
 from pathlib import Path
@@ -33,6 +34,9 @@ TARGETS = {target for _, target in PAIRS}
 WEIGHTS = 'weight weights w value count score strength similarity'.split()
 ID_NAMES = ('id', 'nodeid', 'node')
 LABEL_NAMES = ('label', 'class')
+# Cytoscape's name for an edge, which alone has its ends: `A (pp) B`.
+INTERACTION = re.compile(r'(?P<source>.+?) \([^()]*\) (?P<target>.+)')
+INTERACTION_NAMES = ('name', 'sharedname')
 _TELLING = {*WEIGHTS, *LABEL_NAMES, 'split'}
 
 
@@ -68,6 +72,12 @@ def edge_table(
 
     def is_named(n: int | None, row: Row) -> bool:
         roles = set(map(role, row))
+        if (
+            roles & {*INTERACTION_NAMES}
+            and n is not None
+            and _has_interaction(rows, n + 1)
+        ):
+            return True
         named = words & roles or roles & SOURCES and roles & TARGETS
         if not named or n is None:
             return bool(named)
@@ -199,6 +209,12 @@ def _only_once(table: Table) -> Table:
     return table
 
 
+def _has_interaction(rows: Rows, n: int) -> bool:
+    return any(
+        INTERACTION.fullmatch(cell) for row in rows.sample[n : n + 1] for cell in row
+    )
+
+
 def _words(keys: Iterable[Key | None]) -> set[str]:
     return {role(str(key)) for key in keys if key and not is_number(str(key))} - {''}
 
@@ -208,7 +224,8 @@ def _is_default_header(rows: Rows, n: int) -> bool:
     row, below = rows.sample[n], rows.sample[n + 1 :]
     if row == [*map(str, range(rows.width))]:
         return bool(below) and not any(is_number(other[0]) for other in below)
-    return row[0] in ('', 'Unnamed: 0') and all(row[1:]) and len(row) == rows.width > 2
+    is_whole = len(row) >= max(rows.width, 3)  # blank cells may end the rows below
+    return row[0] in ('', 'Unnamed: 0') and all(row[1:]) and is_whole
 
 
 def _is_numbered(rows: Rows, n: int) -> bool:

@@ -53,13 +53,14 @@ def matlab(name: str, content: bytes, first: int) -> Graph:
 
 
 def from_matrix(name: str, matrix: Matrix, ids: int | list[str]) -> Graph:
-    """`ids` are the nodes' names, or the number of the first."""
+    """`ids` are the number of the first node, or the names: those of the rows, and then
+    those of the columns if they are other nodes."""
     rows, columns = matrix.shape
     packing.check_size(8 * (rows + columns))
     matrix = scipy.sparse.csr_array(matrix)
     if np.iscomplexobj(matrix):
         raise ValueError('complex numbers are not weights')
-    square = rows == columns
+    square = rows == columns and (isinstance(ids, int) or len(ids) == rows)
     directed = square and (matrix != matrix.T).nnz > 0
     if square and not directed:
         matrix = scipy.sparse.triu(matrix)

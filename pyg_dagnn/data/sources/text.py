@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tqdm import tqdm
 
 from pyg_dagnn.data.cells import where
-from pyg_dagnn.data.messages import option
+from pyg_dagnn.data.messages import option, short
 from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.sources.parsing import MAX_LINE, BadLine, parse, split
 from pyg_dagnn.data.sources.rows import (
@@ -30,6 +30,7 @@ SEPARATORS = ('\t', ';', ',', ' ')  # a comma or a space may be part of a cell
 _DIGITS = re.compile(r'[\t;, ]-?\d+([.,]\d+)?[\t;,]')  # a number among other cells
 _DECIMAL_COMMA = re.compile(r'[-+]?\d+,\d+([eE][-+]?\d+)?')
 _EMPTY = ' \t\n\r\f,;"'  # a row of nothing but these has no cells
+_LIKE_AN_ID = re.compile(r' *[#%]\w')
 _OPENS_A_CELL = re.compile(r'(^|[\t;,])"([^"]|"")*$')
 _CLOSES_A_CELL = re.compile(r'([^"]|"")*"[\t;,\n]')
 
@@ -63,12 +64,15 @@ class Text(Rows):
         self.reading = reading
         lines, numbers = self._lines(content)
         self.comments = {}
+        self._marked: dict[int, str] = {}  # the comments that may be rows, by line
         used = np.ones(len(lines), bool)
         for n in self._perhaps_unused(lines):
             line = lines[n].as_py()
             if self._is_comment(line):
                 remark = line.strip().lstrip(reading.comment_marks).strip()
                 self.comments[int(numbers[n])] = remark
+                if reading.comments is None and _LIKE_AN_ID.match(line):
+                    self._marked[int(numbers[n])] = line
             used[n] = False
         self.lines = lines if used.all() else lines.filter(pa.array(used))
         self.texts = self.lines[:SAMPLE_ROWS].to_pylist()
@@ -76,11 +80,17 @@ class Text(Rows):
         choices = (trained, *SEPARATORS) if trained else SEPARATORS
         self.sep = reading.sep or max(choices, key=lambda sep: _fit(self.texts, sep))
         super().__init__(name, numbers[used], split(self.texts, self.sep))
+        is_too_wide = (
+            t.count(sep) >= MAX_COLUMNS for t in self.texts for sep in choices
+        )
+        if self.width < 2 and any(is_too_wide):
+            self.fail(f'over the limit of {MAX_COLUMNS:,} columns.')
 
     def table(self, start: int, header: Row | None) -> Table:
         if self.width < 2 and start < len(self):
             self.fail(f'only one column. Name the separator with {option("sep")}.')
         table = super().table(start, header)
+        self._ask_of_rows_like_comments(start, table.width, header)
         table.usual_decimal = ',' if self.sep == ';' else '.'
         if self.reading.sep is None:
             table.doubt = _doubt(self.texts, self.sep)
@@ -108,6 +118,26 @@ class Text(Rows):
         # NumPy writes the header that it is given, whatever separates the cells.
         seps = [self.sep] if self.sep != ' ' else [',', ' ']
         return [row for rows in zip(*(split(nearest, s) for s in seps)) for row in rows]
+
+    def _ask_of_rows_like_comments(
+        self, start: int, width: int, header: Row | None
+    ) -> None:
+        """`#ai,bo` fits a table of two columns, and so may be an edge."""
+        # Any two words fit where spaces separate, and so does a header above the rows.
+        top = self.numbers[start - (start > 0 and header is not None)]
+        if not (texts := [*self._marked.values()]):
+            return
+        for line, text, row in zip(self._marked, texts, split(texts, self.sep)):
+            fits = 1 < len(row) <= width and (
+                len(row) == width or text.count(self.sep) == width - 1
+            )
+            is_among_rows = line > top and self.sep != ' '
+            if fits and (is_among_rows or self.recurs(start - 1, row[1:])):
+                self.fail(
+                    f'is {short(text.strip())!r} a row or a comment? Pass '
+                    f'{option("comments", "")} or {option("comments", "#%")}.',
+                    line,
+                )
 
     def _is_comment(self, line: str) -> bool:
         return line.lstrip(' ').startswith(tuple(self.reading.comment_marks))

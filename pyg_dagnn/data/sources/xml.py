@@ -27,6 +27,9 @@ def graphml(name: str, content: bytes) -> Graph:
                 f'the key {key.get("id")!r} has a default for="all". Give it '
                 'for="node" or for="edge"'
             )
+        if 'yfiles.type' not in key.attrib:  # the standard makes both optional
+            key.attrib.setdefault('attr.name', key.get('id', ''))
+            key.attrib.setdefault('attr.type', 'string')
     declared = {key.get('id') for key in elements['key']}
     for id in {data.get('key', '') for data in elements['data']} - declared:
         about = {'id': id, 'attr.name': id, 'attr.type': 'string'}
