@@ -1,4 +1,5 @@
-"""Files of releases: d00bef8 wrote released/, 5e745e0 *-v2, and 712702e *-v3."""
+"""Files of releases: d00bef8 wrote released/, 5e745e0 *-v2, 712702e *-v3, and
+9346ac4 *-v4."""
 
 import json
 import pickle
@@ -26,7 +27,7 @@ def test_pickled_modules(script):
         assert_close(module(*saved['inputs']), want)
 
 
-@pytest.mark.parametrize('version', [2, 3])
+@pytest.mark.parametrize('version', [2, 3, 4])
 def test_every_module_pickled_by_a_later_release(version):
     saved = torch.load(RELEASED / f'modules-v{version}.pt', weights_only=False)
     for module, want in zip(saved['modules'], saved['outputs'], strict=True):
@@ -71,6 +72,28 @@ def test_a_model_of_the_third_release(tmp_path):
     assert predictor.predict(nodes, repeated).probability.tolist() == got
     predictor.save(tmp_path / 'model.pt')
     assert b'patient' not in (tmp_path / 'model.pt').read_bytes()
+
+
+def test_a_model_of_the_fourth_release_predicts_and_sheds_its_stray_cell(tmp_path):
+    nodes, edges = second_tables()
+    nodes['id'], edges = (
+        'patient-' + nodes.id.astype(str),
+        'patient-' + edges.astype(str),
+    )
+    nodes['dose'] = ['refused it' if n == 5 else str(n % 7) for n in range(60)]
+    nodes['doctor'] = nodes.id[np.arange(60) % 4].to_numpy()
+    want = json.loads((RELEASED / 'predictions-v4.json').read_text())
+    for path in RELEASED / 'model-v4.pt', tmp_path / 'model.pt':
+        predictor = NodePredictor.load(path)
+        got = predictor.predict(nodes, edges).value.tolist()
+        assert got == pytest.approx(want, abs=1e-5)
+        predictor.save(tmp_path / 'model.pt')
+    assert b'refused' not in path.read_bytes()
+
+
+def test_a_sparse_tensor_of_the_fourth_release():
+    saved = torch.load(RELEASED / 'sparse-v4.pt', weights_only=False)
+    assert_close(saved['matrix'] @ saved['x'], saved['product'])
 
 
 def test_a_checkpoint_of_the_second_release_resumes_to_its_result(run):

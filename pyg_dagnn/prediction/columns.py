@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from pyg_dagnn.data.messages import brief, option
+from pyg_dagnn.data.messages import STRAYS, brief, option
 from pyg_dagnn.data.node_table import Columns
 from pyg_dagnn.data.table import Table
 from pyg_dagnn.prediction import dates, features
@@ -34,14 +34,17 @@ def learn(table: Table, columns: Columns) -> tuple[Schema, list[str]]:
     kept: list[int] = []
     scales, encoders = [], {}
     kinds = defaultdict(list)
+    ids = _telling_ids(table, columns.id)
     for column in columns.features:
         encoder, values = _encoder(table, column)
+        if encoder['kind'] in ('categories', 'tags', 'text'):
+            encoder = _without_ids(encoder, features.texts(table, column), ids)
         name = table.names[column]
         kinds[encoder['kind']].append(name)
         if encoder['kind'].startswith(LEFT_OUT):
             continue
-        if odd := encoder.get('odd'):
-            kinds[f'read as blank in {name}'] = odd
+        if odd := encoder.pop('odd', None):
+            kinds[f'{STRAYS} {name}'] = odd
         if encoder != {'kind': 'numbers'}:
             encoders[len(kept)] = encoder
         kept.append(column)
@@ -91,6 +94,26 @@ def _encoder(table: Table, column: int) -> tuple[Encoder, np.ndarray]:
     return encoder, values
 
 
+def _telling_ids(table: Table, column: int) -> set[str]:
+    """The ids in lower case, but for numbers that only count, as any category may."""
+    ids = {*features.texts(table, column).str.casefold()}
+    return ids - {*map(str, range(len(ids) + 1))}
+
+
+def _without_ids(encoder: Encoder, texts: pd.Series, ids: set[str]) -> Encoder:
+    """A model's file holds its categories, tags and words, and so none may be an id."""
+    key = 'words' if encoder['kind'] == 'text' else 'names'
+    kept = [n for n, name in enumerate(encoder[key]) if name.casefold() not in ids]
+    given = texts[texts != '']
+    if (
+        not any(encoder[key][n] for n in kept)
+        or given.str.casefold().isin(ids).mean() > 0.5
+    ):
+        return {'kind': f'{LEFT_OUT} names or ids'}
+    lists = encoder.keys() & {key, 'idf'}
+    return encoder | {name: [encoder[name][n] for n in kept] for name in lists}
+
+
 def _number_encoder(table: Table, column: int) -> Encoder | None:
     """For a column of numbers, truth values, dates or durations."""
     values = table.floats(column)
@@ -105,7 +128,8 @@ def _number_encoder(table: Table, column: int) -> Encoder | None:
         odd = given[~np.isfinite(values[given.index])]
         if len(odd) > MAX_STRAYS * len(given):
             return None
-        return encoder | {'odd': sorted({*odd})} if len(odd) else encoder
+        strays = {'odd': sorted({*odd}), 'strays': 2 * MAX_STRAYS}
+        return encoder | strays if len(odd) else encoder
 
     numbers: Encoder = {'kind': 'numbers'}
     if unit := unit_of(given):

@@ -110,8 +110,13 @@ def values(table: Table, column: int, encoder: Encoder) -> np.ndarray:
     if kind in ('numbers', 'booleans'):
         truth = cells.str.casefold().map(TRUTH).to_numpy(float)
         found = np.where(np.isfinite(found), found, truth)
-    blank = cells.isin([*BLANKS, *encoder.get('odd', ())]) | is_infinite(cells)
-    for row in np.flatnonzero(~np.isfinite(found) & ~blank)[:1]:
+    blank = cells.isin(BLANKS) | is_infinite(cells)
+    strays = ~np.isfinite(found) & ~blank
+    # A column that had strays in training may have some again.
+    allowed = encoder.get('strays', 0)
+    if allowed and strays.sum() <= max(allowed * len(cells), 1):
+        blank |= strays
+    for row in np.flatnonzero(strays & ~blank)[:1]:
         known = f'dates like {encoder["format"]}' if kind == 'dates' else kind
         problem = f'the model knows this column as {known}'
         table.fail(f'{problem}, but here is {table.cell(row, column)!r}.', row, column)

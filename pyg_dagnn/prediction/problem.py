@@ -10,6 +10,7 @@ import torch
 from torch_geometric.data import Data
 
 from pyg_dagnn.data import load_dataset, node_table, stratified_split
+from pyg_dagnn.data.cells import MISSING
 from pyg_dagnn.data.datasets import LARGER, draw_split
 from pyg_dagnn.data.messages import UsageError, brief, option
 from pyg_dagnn.data.reading import Reading
@@ -148,6 +149,7 @@ def for_prediction(
     if classifier.takes_labels and roles.answers:
         column = roles.answers[0]
         unlabelled = schema.unlabelled if unlabelled is None else unlabelled
+        unlabelled = MISSING if unlabelled is None else unlabelled
         labels, _ = node_table.read_labels(table, column, unlabelled)
         target.encode(table, column, labels, schema, data)
         _add_answers(data, table, roles.answers, np.ones(len(labels), bool))

@@ -1,5 +1,9 @@
 """The column to predict: classes or amounts, as a tensor, and what gives it away."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 import torch
@@ -131,6 +135,14 @@ def bounds(values: np.ndarray, schema: Schema) -> tuple[float, float]:
     return low, high
 
 
+@contextlib.contextmanager
+def of_any_classes() -> Iterator[None]:
+    """scikit-learn takes many classes for a sign of amounts, which we have settled."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'The number of unique classes')
+        yield
+
+
 def labelled(y: torch.Tensor) -> torch.Tensor:
     return ~y.isnan() if y.is_floating_point() else y >= 0
 
@@ -174,7 +186,8 @@ def telling_columns(
             random_state=0
         )
         x = X[:, origin == feature].toarray()
-        miss = 1 - tree.fit(x[::2], y[::2]).score(x[1::2], y[1::2])
+        with of_any_classes():
+            miss = 1 - tree.fit(x[::2], y[::2]).score(x[1::2], y[1::2])
         if miss < 0.02 * rare / len(y):
             names.append(schema.columns.feature_names[feature])
     return names

@@ -15,6 +15,7 @@ from torch_geometric.data import Data
 
 from pyg_dagnn.nn.boosted_trees import BoostedTrees
 from pyg_dagnn.prediction.features import to_matrix
+from pyg_dagnn.prediction.target import of_any_classes
 from pyg_dagnn.training import Epoch, FitResult, TrainConfig
 from pyg_dagnn.training.objective import objective_of, shown
 
@@ -66,7 +67,7 @@ def grow(
         time.monotonic(),
     )
     while rounds > len(result.history):
-        with threadpool_limits(torch.get_num_threads(), 'openmp'):
+        with threadpool_limits(torch.get_num_threads(), 'openmp'), of_any_classes():
             booster.set_params(max_iter=rounds).fit(X[train], y[train])
             result = _validated(booster, X[val], y[val], model.out_channels)
         if rounds - result.best_epoch <= config.patience:

@@ -12,7 +12,7 @@ from torch.nn import Module
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.data.messages import without_ids
+from pyg_dagnn.data.messages import without_cells
 from pyg_dagnn.data.node_table import Layout
 from pyg_dagnn.data.output import File
 from pyg_dagnn.training.config import TrainConfig
@@ -22,7 +22,7 @@ from pyg_dagnn.training.runs import seeded
 from pyg_dagnn.training.schema import Schema
 from pyg_dagnn.training.storage import load_file, save_file
 
-VERSION = 4  # what earlier versions lack has defaults that leave their models the same
+VERSION = 5  # what earlier versions lack has defaults that leave their models the same
 State = Mapping[str, Tensor]
 
 
@@ -177,7 +177,7 @@ class Classifier:
             }
             for model in self._models
         )
-        notes = [*map(without_ids, self.report.get('notes', ()))]
+        notes = [*map(without_cells, self.report.get('notes', ()))]
         return {
             'settings': asdict(self.recipe),
             'schema': self.schema.to_dict(),

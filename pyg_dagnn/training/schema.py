@@ -42,6 +42,11 @@ class Schema:
     profile: dict[str, Any] = field(default_factory=dict)  # what `drift` compares with
     counts_rows: bool = False  # from version 4 on: whether merge='sum' made the weights
 
+    def __post_init__(self) -> None:
+        for encoder in self.encoders.values():
+            if encoder.pop('odd', None):  # the stray cells themselves, before version 5
+                encoder['strays'] = 1.0
+
     @classmethod
     def of(cls, data: Data) -> 'Schema':
         """For a graph whose features are ready."""

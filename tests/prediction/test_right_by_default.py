@@ -114,3 +114,38 @@ def test_lists_that_were_saved_as_text(tables, tmp_path, kind):
     assert got._fitted().schema.encoders == want._fitted().schema.encoders
     pair = got.predict(path, edges), want.predict(nodes, edges)
     assert pair[0].probability.tolist() == pair[1].probability.tolist()
+
+
+@pytest.mark.parametrize('ids', ['zq{}x', '00{}7', '90{}71'])
+def test_a_model_file_holds_no_id_and_no_stray_cell(ids, tmp_path):
+    n = np.arange(80)
+    id = np.array([*map(ids.format, n)])
+    nodes = pd.DataFrame({'id': id, 'label': np.array(['a', 'b'])[n % 2]})
+    nodes['dose'] = ['ask her sister' if k == 5 else str(k % 7) for k in n]
+    nodes['day'] = ['at easter' if k == 9 else f'2020-01-{k % 9 + 13}' for k in n]
+    nodes['manager'] = pd.Categorical(id[n % 4])
+    nodes['desk'] = np.where(n < 4, id[7], np.array(['east', 'west'])[n % 2])
+    nodes['team'] = [f'red{k};blue;{id[k % 3]}' for k in n]
+    nodes['bio'] = [f'works on floor{k} beside {id[k % 5]}' for k in n]
+    edges = pd.DataFrame({'source': id, 'target': id[n - 2]})
+    predictor = NodePredictor(model='gcn', epochs=2).fit(nodes, edges)
+    assert 'left out as names or ids: manager' in predictor.notes
+    predictor.save(tmp_path / 'model.pt')
+    saved = torch.load(tmp_path / 'model.pt')
+    text = repr([saved['schema'], saved['report']])
+    assert not any(
+        word in text for word in ('sister', 'easter', *map(repr, id.tolist()))
+    )
+    assert all(word in text for word in ('east', 'blue', 'beside'))
+    loaded = NodePredictor.load(tmp_path / 'model.pt')
+    assert loaded.predict(nodes, edges).equals(predictor.predict(nodes, edges))
+    with pytest.raises(ValueError, match="as numbers, but here is '0 mg'"):
+        loaded.predict(nodes.assign(dose=nodes.dose + ' mg'), edges)
+
+
+@pytest.mark.filterwarnings('error:The number of unique classes')
+def test_many_classes_in_a_small_table_get_no_warning_of_regression():
+    n = np.arange(60)
+    nodes = pd.DataFrame({'id': n, 'a': np.sin(n), 'label': [f'c{k % 28}' for k in n]})
+    edges = pd.DataFrame({'source': n, 'target': (n + 1) % 60})
+    assert NodePredictor(n_jobs=1).fit(nodes, edges).scores
