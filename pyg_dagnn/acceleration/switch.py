@@ -192,7 +192,8 @@ class Call:
         if torch.compiler.is_exporting():
             return function(module, *args, **kwargs)
         is_large = self.was_large or _size(args, kwargs) >= layers.MIN_SIZE
-        findings = self.findings = Findings()
+        before, findings = self.findings, Findings()
+        self.findings = findings
         token, had_key = FINDINGS.set(findings), internals.has_our_key()
         internals.set_our_key(is_large)
         try:
@@ -200,6 +201,7 @@ class Call:
         finally:
             internals.set_our_key(had_key)
             FINDINGS.reset(token)
+            del before  # which kept the last scan of the features for this call
             self.was_large = findings.are_sparse or findings.has_large_graph
 
     def _run_layer(
