@@ -19,8 +19,6 @@ from torch_geometric.utils import to_torch_csr_tensor
 from benchmarks import graphs, layers, pyg_models
 from benchmarks.harness import Row, Work, peak_mib, race, seconds
 from pyg_dagnn import accelerate
-from pyg_dagnn.acceleration.record import EARNING
-from pyg_dagnn.acceleration.switch import call_of
 from pyg_dagnn.data import load_dataset
 
 DATA = ('Cora', 'PubMed', 'Photo')
@@ -64,14 +62,6 @@ def training(model: Module, loss: Loss, *calls: tuple[object, ...]) -> Work:
     return step
 
 
-def earned(model: Module) -> Module:
-    """An accelerated copy that compiles at its first call, not after some dozens."""
-    model = accelerate(copy.deepcopy(model))
-    for module in model.modules():
-        call_of(module).memory.work = EARNING
-    return model
-
-
 def cached(model: Module) -> Module:
     for layer in model.modules():
         if isinstance(layer, nn.GCNConv):
@@ -86,12 +76,8 @@ def compare(
     sparse_call: tuple[object, ...] | None,
     device: str,
     compiled: bool = True,
-    dropout: bool = True,
 ) -> Iterator[Row]:
-    ours, plain = (
-        accelerate(copy.deepcopy(model), dropout=dropout),
-        copy.deepcopy(model),
-    )
+    ours, plain = accelerate(copy.deepcopy(model)), copy.deepcopy(model)
     with torch.no_grad():
         got, want = (m.eval()(*calls[0]) for m in (ours, plain))
     torch.testing.assert_close(got, want, **CLOSE)
@@ -137,10 +123,8 @@ def classify(
     return compare(model, loss, calls, sparse_call, device, **options)
 
 
-def epoch(
-    make: Callable[[int, int], Module], name: str, device: str, **options: bool
-) -> Iterator[Row]:
-    return classify(make, dataset(name), device, **options)
+def epoch(make: Callable[[int, int], Module], name: str, device: str) -> Iterator[Row]:
+    return classify(make, dataset(name), device)
 
 
 def attention(
@@ -265,9 +249,6 @@ WORK = {
         for model, make in pyg_models.MODELS.items()
         for name in DATA
     },
-    "GCNConv with torch's masks, Cora": partial(
-        epoch, pyg_models.MODELS['GCNConv'], 'Cora', dropout=False
-    ),
     **{f'GAT, {name}': partial(epoch, pyg_models.gat, name) for name in DATA},
     **{
         f'{conv.__name__} layer, {name}, {heads} heads of {channels}': partial(

@@ -17,9 +17,10 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.utils import trim_to_layer
 
 from benchmarks import extras_work, pyg_models
-from benchmarks.accelerated import CLOSE, earned
+from benchmarks.accelerated import CLOSE
 from benchmarks.harness import Row, Work, race
 from pyg_dagnn import accelerate, hops
+from pyg_dagnn.acceleration.models.comparison import with_kernels
 from pyg_dagnn.graph.sampling import Relation, Subgraph
 
 
@@ -65,7 +66,7 @@ def molecules(conv: str, size: int, device: str) -> Iterator[Row]:
     ours, plain = (DataLoader(mutagenicity(), size, shuffle=True) for _ in 'ab')
     batch = next(iter(plain)).to(device)
     model = pyg_models.Molecules(conv, batch.num_features, batch.num_edge_features)
-    fast = earned(model.to(device))
+    fast = with_kernels(model.to(device))
     torch.testing.assert_close(fast(batch), model(batch), **CLOSE)
     return rows({'ours': epoch(fast, accelerate(ours)), 'PyG': epoch(model, plain)})
 
@@ -111,7 +112,7 @@ def sampled(device: str) -> Iterator[Row]:
     batches = [sampled_batch(*graph).to(device) for _ in range(4)]
     model = ByHops(128, 256, 256, 40).to(device)
     ways = {
-        'ours': (earned(model), Module.__call__),
+        'ours': (with_kernels(model), Module.__call__),
         'PyG': (copy.deepcopy(model), whole),
         'trim_to_layer': (copy.deepcopy(model), trimmed),
         'hops without accelerate': (model, Module.__call__),

@@ -13,7 +13,7 @@ from benchmarks import baselines
 from benchmarks.harness import Row, Work, peak_mib, race
 from pyg_dagnn import GRAND
 from pyg_dagnn.data import load_dataset
-from pyg_dagnn.dispatch.batch_norm import folded
+from pyg_dagnn.nn.base.batch_norm import folded
 from pyg_dagnn.training.consistency import disagreement
 from pyg_dagnn.training.presets import GRAND_PAPER, Recipe
 from pyg_dagnn.training.step import Step

@@ -14,8 +14,9 @@ from torch_geometric import nn
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from benchmarks import layers, pyg_models
-from benchmarks.accelerated import earned, timed
+from benchmarks.accelerated import timed
 from benchmarks.harness import Row, Work
+from pyg_dagnn.acceleration.models.comparison import with_kernels
 
 Make = Callable[[], Module]
 # Each with the numbers that it takes for an edge.
@@ -37,7 +38,7 @@ def race(
 ) -> Iterator[Row]:
     """Forward and backward."""
     layer, probe = layer.to(x.device), torch.randn_like(x.requires_grad_())
-    contenders = {'ours': earned(layer), 'PyG, edge_index': layer}
+    contenders = {'ours': with_kernels(layer), 'PyG, edge_index': layer}
     with torch.no_grad():
         got, want = (model(x, *graph) for model in contenders.values())
     assert (got - want).abs().max() <= 1e-4 * want.abs().max()

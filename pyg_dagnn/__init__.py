@@ -1,9 +1,11 @@
 """Fused K-hop graph propagation for PyTorch Geometric."""
 
 import importlib
+import warnings
 from typing import TYPE_CHECKING
 
 from pyg_dagnn import extras
+from pyg_dagnn.imports import after_import
 
 if TYPE_CHECKING:
     from pyg_dagnn.acceleration import accelerate, compare, routes
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from pyg_dagnn.prediction.predictor import NodePredictor
     from pyg_dagnn.training import TrainConfig, fit
 
-__version__ = '0.4.0'
+__version__ = '0.5.0'
 
 __all__ = [
     'APPNP',
@@ -57,7 +59,16 @@ __all__ = [
 
 def load_ipython_extension(_: object) -> None:
     """`%load_ext pyg_dagnn` is `pyg-dagnn run` for a notebook."""
-    importlib.import_module(f'{__name__}.everywhere').start()
+    try:
+        extras.supply()
+    except RuntimeError:
+        warnings.warn(
+            'PyG has been imported already, so its extras cannot be supplied. For '
+            'those, restart the kernel, and run %load_ext pyg_dagnn first.',
+            stacklevel=2,
+        )
+    process = f'{__name__}.acceleration.models.process'
+    after_import('torch_geometric', lambda: importlib.import_module(process).start())
 
 
 def __getattr__(name: str) -> object:

@@ -4,20 +4,18 @@ A script may set torch's environment variables before it imports torch, so we do
 import it first.
 """
 
-import importlib.machinery
-import importlib.util
+import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 
 
 def after_import(name: str, action: Callable[[], object]) -> None:
     """Run `action` once that module has been imported, or now if it has."""
-    if name in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, _Waiter(name, action))
+    from wrapt import register_post_import_hook
+
+    register_post_import_hook(lambda _: action(), name)
 
 
 def import_in_children(module: str) -> None:
@@ -46,33 +44,3 @@ class _Import:
 
     def __reduce__(self) -> tuple[Callable[[str], ModuleType], tuple[str]]:
         return importlib.import_module, (self.module,)
-
-
-class _Waiter:
-    def __init__(self, name: str, action: Callable[[], object]) -> None:
-        self.name = name
-        self.action = action
-        self.is_asking = False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != self.name or self.is_asking:
-            return None
-        self.is_asking = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.is_asking = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            execute(module)
-            if self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self.action()
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec

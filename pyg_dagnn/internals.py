@@ -3,6 +3,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import TypeVar, cast
 
@@ -70,6 +71,7 @@ backward_id = torch._C._current_graph_task_id
 dispatch_modes = torch._C._len_torch_dispatch_stack
 saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 without_transforms = torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack
+without_subclasses = cast(type[nullcontext[None]], torch._C.DisableTorchFunction)
 has_overrides = torch._C._is_torch_function_enabled
 
 
@@ -148,12 +150,14 @@ SAME_KIND = '_has_compatible_shallow_copy_type'  # which `x.data = y` asks first
 
 
 def without_numbers(
-    cls: type[T], shape: Sequence[int], strides: Sequence[int] | None, like: Tensor
+    cls: type[T],
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dtype: torch.dtype,
+    device: torch.device,
 ) -> T:
     """To ask for its memory is an error, where it would be a crash."""
-    out = Tensor._make_wrapper_subclass(
-        cls, shape, strides, dtype=like.dtype, device=like.device
-    )
+    out = Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=device)
     torch._C._set_throw_on_mutable_data_ptr(out)
     return out
 

@@ -51,6 +51,8 @@ def may_replace_operators() -> bool:
     is_inner = internals.is_below_autograd() or not internals.is_forward_grad_enabled()
     if is_inner and not torch.is_inference_mode_enabled():
         return False
+    if internals.backward_id() != -1 and not torch.is_grad_enabled():
+        return False  # one of torch's own formulas for a gradient
     return not internals.dispatch_modes() and now().may_reorder()
 
 
@@ -98,7 +100,7 @@ def values_are_readable(x: Tensor) -> bool:
     )
 
 
-def is_watched(grad: Tensor) -> bool:
+def is_transformed(grad: Tensor) -> bool:
     """Whether a backward pass is batched, as under vmap, or is being recorded."""
     if torch.compiler.is_dynamo_compiling():
         return True
@@ -110,7 +112,7 @@ def is_watched(grad: Tensor) -> bool:
 
 def is_traced(grad: Tensor) -> bool:
     """Whether torch has to see into a backward pass, as for a second derivative."""
-    return torch.is_grad_enabled() or is_watched(grad)
+    return torch.is_grad_enabled() or is_transformed(grad)
 
 
 def is_differentiated(x: Tensor) -> bool:

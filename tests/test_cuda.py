@@ -5,8 +5,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
-from pyg_dagnn import DAGNN, GCN, TrainConfig, fit
-from pyg_dagnn.dispatch import routing
+from pyg_dagnn import DAGNN, GCN, TrainConfig, cost, fit
 from pyg_dagnn.ops.backend import can_run_triton
 from pyg_dagnn.training import step
 from tests.acceleration import helpers
@@ -28,7 +27,7 @@ pytestmark = needs_gpu
 @pytest.fixture(autouse=True, params=['portable', 'triton'])
 def backend(request, monkeypatch):
     monkeypatch.setenv('PYG_DAGNN_PORTABLE', str(int(request.param == 'portable')))
-    monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 0)
+    monkeypatch.setattr(cost.GPU_SORT, 'least', 0)
 
 
 @pytest.fixture
@@ -63,7 +62,7 @@ def test_learned_weights_and_means(kind, aggr, graph, x):
 def test_a_small_graph_is_sorted_only_to_be_used_again(
     cls, cached, graph, x, monkeypatch
 ):
-    monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 31)
+    monkeypatch.setattr(cost.GPU_SORT, 'least', 31)
     layer = build(cls, cached=cached).cuda()
     assert (layer.route(x, *graph).name == 'hooks') == (cls in ONE_HOP and not cached)
     assert_same(layer(x, *graph), dense_layer(layer, x, *graph), [x])
@@ -155,7 +154,7 @@ def test_a_replayed_epoch_equals_a_launched_one(make, consistency, monkeypatch):
 @pytest.mark.parametrize('conv', [pyg.GCNConv, pyg.SAGEConv, pyg.GATConv])
 @pytest.mark.parametrize('large', [False, True])
 def test_accelerate_sorts_only_a_large_graph(conv, large, monkeypatch):
-    monkeypatch.setattr(routing, 'MIN_GPU_EDGES', 0 if large else 10**6)
+    monkeypatch.setattr(cost.GPU_SORT, 'least', 0 if large else 10**6)
     x = torch.randn(3000, 40, dtype=torch.float64, device='cuda', requires_grad=True)
     index = torch.randint(3000, (2, 20_000), device='cuda')
     found = helpers.compare(helpers.Net(conv).cuda(), x, index)

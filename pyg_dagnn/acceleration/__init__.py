@@ -1,28 +1,32 @@
-"""`accelerate`: one plan for each `propagate` of any PyG model.
+"""`accelerate`: the same results as PyG's, sooner. There are three ways in.
 
-PyG's own `propagate` and the user's own `message` run, on tensors that only note what
-is done to them. What they noted goes through four stages, each a file:
+| Folder      | It takes over               | For                                      |
+| `overrides` | One of torch's operators    | Dropout's masks                          |
+| `models`    | A model's call              | Sparse features, and the reports         |
+| `messages`  | A layer's `propagate`       | Any `message`, recorded and then planned |
 
-1. `record` notes the operations of `vocabulary`, and gives an `expression`.
-2. `rewrite` makes that cheaper, by a table of rules.
-3. `lower` turns it into a plan: our operators, generated kernels and torch.
-4. `run` carries the plan out.
+`conv` has the few layers of PyG that gain only as a whole.
 
-`switch` puts us into a model, and `layers` into one layer's call. `stand_in` is the
-tensor that a user's code gets, and `places` keeps its place in autograd's graph.
-`features` finds sparse input, and `copies` has the layers that gain only as a whole.
+Follow a call from `switch.accelerate` to `models.call`, which gets each module's calls.
+It hands a layer's to `conv`, or else to `messages.propagate`, whose package names the
+stages from there. `pyg_dagnn.cost` decides whether a route pays, and wherever one does
+not apply, `cost.Declined` leaves the work to PyG.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyg_dagnn.acceleration.comparison import compare
-    from pyg_dagnn.acceleration.report import routes
+    from pyg_dagnn.acceleration.models.comparison import compare
+    from pyg_dagnn.acceleration.models.routes import routes
     from pyg_dagnn.acceleration.switch import accelerate
 
 __all__ = ['accelerate', 'compare', 'routes']
-_HOMES = {'accelerate': 'switch', 'compare': 'comparison', 'routes': 'report'}
+_HOMES = {
+    'accelerate': 'switch',
+    'compare': 'models.comparison',
+    'routes': 'models.routes',
+}
 
 
 def __getattr__(name: str) -> object:

@@ -16,9 +16,9 @@ from torch_geometric.data.storage import BaseStorage, NodeStorage
 from pyg_dagnn.batching import kernels, rules
 from pyg_dagnn.batching.assembly import Assembly
 from pyg_dagnn.batching.rules import Unusual
-from pyg_dagnn.dispatch.modules import overrides
 from pyg_dagnn.jit.buffers import can_view, view
 from pyg_dagnn.jit.compiler import Array
+from pyg_dagnn.plain import overrides
 
 _GETTERS = ('get', '__getitem__')
 

@@ -20,7 +20,7 @@ from pyg_dagnn import internals
 from pyg_dagnn.batching.gathering import gather, whole_of
 from pyg_dagnn.batching.joining import join
 from pyg_dagnn.batching.rules import Unusual
-from pyg_dagnn.dispatch.modules import KNOWN_VERSIONS, LIBRARIES, is_unchanged
+from pyg_dagnn.plain import KNOWN_VERSIONS, LIBRARIES, is_unchanged
 
 Loader = DataLoader[object]
 _TORCHS = getattr(DataLoader, internals.ITERATOR)

@@ -7,8 +7,8 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import N_KEYS, BaseStorage, EdgeStorage, GlobalStorage
 
-from pyg_dagnn.dispatch.modules import overrides
 from pyg_dagnn.jit.compiler import Array
+from pyg_dagnn.plain import overrides
 
 
 class Unusual(Exception):

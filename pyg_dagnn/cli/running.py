@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 import pyg_dagnn
-from pyg_dagnn import everywhere, extras
+from pyg_dagnn import extras
 from pyg_dagnn.imports import after_import
 
 if TYPE_CHECKING:
@@ -26,11 +26,18 @@ _OURS = os.path.dirname(pyg_dagnn.__file__) + os.sep
 def start() -> None:
     wanted, is_first = os.environ.get(REPORTS, '').split(), os.environ.pop(IS_FIRST, '')
     reporter = _Reporter(wanted, bool(is_first)) if wanted else None
-    everywhere.start(reporter)
+    extras.supply()
+    after_import('torch_geometric', partial(_accelerate, reporter))
     if reporter is not None:
         atexit.register(reporter.finish)
     after_import('pip', _show_extras_to_pip)
     _hide_our_frames()
+
+
+def _accelerate(reporter: '_Reporter | None') -> None:
+    from pyg_dagnn.acceleration.models import process
+
+    process.start(reporter)
 
 
 def _show_extras_to_pip() -> None:
@@ -39,7 +46,7 @@ def _show_extras_to_pip() -> None:
     metadata.show_to_pip(extras.supply().supplied())
 
 
-class _Reporter(everywhere.Observer):
+class _Reporter:
     def __init__(self, wanted: Sequence[str], is_first: bool) -> None:
         self.is_first = is_first
         self.wanted = wanted
@@ -91,7 +98,7 @@ def _comparison(
     """It runs once the script has ended, as a `forward` may change anything."""
     import torch
 
-    from pyg_dagnn.acceleration import comparison
+    from pyg_dagnn.acceleration.models import comparison
 
     mode = torch.is_grad_enabled()
     try:

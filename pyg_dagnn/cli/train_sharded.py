@@ -72,7 +72,7 @@ def run(args: Namespace) -> None:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """The gloo of torch 2.8 greets on stdout, from C++, which would spoil --json."""
+    """gloo greets on stdout, from C++, which would spoil --json."""
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -8,12 +8,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pyg_dagnn.dispatch.operator import Kernels, Operator, Part, operator_for
 from pyg_dagnn.distributed.shards import Shard
 from pyg_dagnn.graph import Edges, Graph
 from pyg_dagnn.graph.edges import EDGE_INDEX
 from pyg_dagnn.graph.norm import check_edges, normalized_edges
 from pyg_dagnn.jit.buffers import empty
+from pyg_dagnn.nn.base.operator import Kernels, Operator, Part, operator_for
 
 USUAL = (True, 1.0)  # the normalisation and the self-loops of a shard's own matrix
 

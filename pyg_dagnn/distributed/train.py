@@ -12,10 +12,10 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn.data.output import File
-from pyg_dagnn.dispatch import cache
 from pyg_dagnn.distributed.halo import Block
 from pyg_dagnn.distributed.shards import Shard
 from pyg_dagnn.nn import Propagation
+from pyg_dagnn.nn.base import cache
 from pyg_dagnn.training import Epoch, FitResult, TrainConfig
 from pyg_dagnn.training.checkpoint import Checkpoint
 from pyg_dagnn.training.loop import Progress, train

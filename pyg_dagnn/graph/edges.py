@@ -28,9 +28,7 @@ class Edges(NamedTuple):
     form: str  # PyG's rule for self-loops depends on how the edges arrived
 
     def holding(self, source: Tensor, target: Tensor, weight: Tensor | None) -> 'Edges':
-        # torch 2.8 can compile neither `_replace` nor a slice of a named tuple.
-        sizes = (self.num_sources, self.num_targets)
-        return Edges(source, target, weight, *sizes, self.form)
+        return Edges(source, target, weight, *self[3:])
 
 
 def form_of(adj: Any) -> str:

@@ -43,19 +43,15 @@ class Graph:
         """A matrix for the operators, in float32 at least."""
         return self._once(Graph._matrix, _wide(dtype), device)
 
-    def learned(
-        self, dtype: torch.dtype, device: torch.device, mean: bool
-    ) -> tuple[Pattern, CSR, Edges]:
-        """For weights that need gradients: a pattern, a constant matrix, its edges."""
-        if (key := ('learned', dtype, device, mean)) not in self._results:
+    def pattern(
+        self, dtype: torch.dtype, device: torch.device
+    ) -> tuple[Pattern, Tensor]:
+        """For weights that need gradients: the sorted edges, and the weights [E, 1]."""
+        if (key := ('pattern', dtype, device)) not in self._results:
             source, target, weight, columns, rows, _ = self.edges(_wide(dtype), device)
             assert weight is not None
-            pattern = Pattern.between(
-                Ends.shared(source, columns), Ends.shared(target, rows)
-            )
-            weight = pattern.averaged(weight) if mean else weight
-            matrix = pattern.weighted(weight)
-            self._results[key] = pattern, matrix, pattern.edges(weight)
+            ends = Ends.shared(source, columns), Ends.shared(target, rows)
+            self._results[key] = Pattern.between(*ends), weight[:, None]
         return self._results[key]
 
     def dropped(self, p: float, dtype: torch.dtype) -> 'Graph':

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph import kernels
 from pyg_dagnn.graph.csr import CSR, check_range
-from pyg_dagnn.graph.edges import EDGE_INDEX, Edges
-from pyg_dagnn.graph.recall import recall
+from pyg_dagnn.graph.recall import find, recall
 from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.compiler import Array
 from pyg_dagnn.modes import values_are_readable
@@ -21,11 +20,20 @@ class Ends:
         check_range(index, size)
         self.index = index
         self.size = size
+        self.count = len(index)
 
     @classmethod
     def shared(cls, index: Tensor, size: int) -> 'Ends':
         """The ends that somebody holds for this index, or else a copy of it."""
-        return recall(('ends', size), (index,), partial(cls, size=size))
+        return recall(size, (index,), partial(cls, size=size))
+
+    @staticmethod
+    def find(index: Tensor, size: int) -> 'Ends | None':
+        return find(size, (index,))  # type: ignore[return-value]
+
+    @cached_property
+    def fingerprint(self) -> tuple[int, ...]:
+        return fingerprint(self.index)
 
     @cached_property
     def numbers(self) -> Array:
@@ -43,6 +51,11 @@ class Ends:
             return (self.degree == 0).nonzero().squeeze(1)
 
 
+def fingerprint(index: Tensor) -> tuple[int, ...]:
+    """Its length and 16 of its entries, in which two graphs will mostly differ."""
+    return len(index), *index[:: len(index) // 16 + 1].tolist()
+
+
 class Pattern:
     """Checked edges, and their order in a matrix with a row for each target."""
 
@@ -58,22 +71,27 @@ class Pattern:
     @classmethod
     def between(cls, source: Ends, target: Ends) -> 'Pattern':
         """The pattern that somebody holds for these ends, or else a new one."""
-        build = partial(cls, source.index, target.index, (target.size, source.size))
-        return recall((source, target), (), build)
+        shape = target.size, source.size
+        return recall(
+            (source, target), (), partial(cls, source.index, target.index, shape)
+        )
 
-    def edges(self, weight: Tensor) -> Edges:
-        return Edges(self.source, self.target, weight, *self.shape[::-1], EDGE_INDEX)
+    def weighted(self, weight: Tensor, mean: bool) -> CSR:
+        """The matrix with weight[e] at edge e, which is built only for new weights."""
+        return recall(
+            (self.numbers, mean), (weight,), partial(self._with_weights, mean)
+        )
 
-    def weighted(self, weight: Tensor) -> CSR:
-        """The matrix with weight[e] at edge e. The weights must not change later."""
-        return _Weighted(self.numbers, weight.detach())
+    def _with_weights(self, mean: bool, weight: Tensor) -> CSR:
+        weight = weight.reshape(-1)
+        return _Weighted(self.numbers, self.averaged(weight) if mean else weight)
 
     def unweighted(self, dtype: torch.dtype, mean: bool) -> CSR:
         """The matrix that sums, or averages, the sources of each target."""
         if (dtype, mean) not in self._constants:
             with torch.inference_mode(False):
                 ones = torch.ones_like(self.source, dtype=dtype)
-                matrix = self.weighted(self.averaged(ones) if mean else ones)
+                matrix = self._with_weights(mean, ones)
             self._constants[dtype, mean] = matrix
         return self._constants[dtype, mean]
 

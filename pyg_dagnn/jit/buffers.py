@@ -15,7 +15,7 @@ from torch import Tensor
 from pyg_dagnn.internals import is_tracing
 from pyg_dagnn.jit.compiler import Array
 
-_HUGE = 4 << 20  # bytes; from here on, huge pages pay
+HUGE = 4 << 20  # bytes; from here on, huge pages pay
 _NAMES = 'bool uint8 int8 int16 int32 int64 float16 float32 float64'.split()
 _TORCH = {np.dtype(name): getattr(torch, name) for name in _NAMES}
 _NUMPY = {dtype: kind.str for kind, dtype in _TORCH.items()}
@@ -39,7 +39,7 @@ def empty(*shape: int, dtype: torch.dtype) -> Tensor:
     if is_tracing():  # which would record this tensor, and not what a kernel writes
         raise RuntimeError("torch.jit.trace cannot record pyg_dagnn's kernels.")
     out = torch.empty(shape, dtype=dtype, device=_CPU)
-    if out.nbytes >= _HUGE and _madvise is not None:
+    if out.nbytes >= HUGE and _madvise is not None:
         start = out.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
         _madvise(
             ctypes.c_void_p(start), ctypes.c_size_t(out.nbytes), mmap.MADV_HUGEPAGE

@@ -32,6 +32,10 @@ class KernelCache(FunctionCache):
             Path(self.cache_path), name, stamp(function.__module__)
         )
 
+    def has_files(self) -> bool:
+        files = self._cache_file
+        return any(files.folder.glob(f'{files.name}-{files.stamp}-*.nbc'))
+
     def load_overload(self, *args: Any) -> Any:
         with contextlib.suppress(Exception):
             return super().load_overload(*args)

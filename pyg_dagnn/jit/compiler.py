@@ -33,6 +33,12 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def is_cached(compiled: Dispatcher) -> bool:
+    """Whether the disk has this kernel, for some signature."""
+    cache = getattr(compiled, '_cache', None)
+    return isinstance(cache, KernelCache) and cache.has_files()
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     # Left to itself, LLVM on recent AMD processors unrolls a helper until it is too

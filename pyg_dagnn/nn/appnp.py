@@ -3,8 +3,8 @@ from typing import Any, Optional
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch.features import dense
-from pyg_dagnn.dispatch.operator import hop_count
+from pyg_dagnn.nn.base.features import dense
+from pyg_dagnn.nn.base.operator import hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.typing import OptTensor
 
-from pyg_dagnn.dispatch.features import dense
 from pyg_dagnn.jit.buffers import view
 from pyg_dagnn.jit.compiler import Array, helper, kernel
 from pyg_dagnn.jit.threads import parallel_for, thread_count
+from pyg_dagnn.nn.base.features import dense
 from pyg_dagnn.nn.propagation import Propagation
 
 MAX_AVERAGED = 64  # columns, of those that the trees use, whose neighbours' means count

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch.operator import hop_count
-from pyg_dagnn.dispatch.routing import unfusable_gate
+from pyg_dagnn.nn.base.operator import hop_count
+from pyg_dagnn.nn.base.routing import unfusable_gate
 from pyg_dagnn.nn.propagation import Propagation
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.dispatch.features import check_features, check_weight, dense
+from pyg_dagnn.nn.base.features import check_features, check_weight, dense
 from pyg_dagnn.ops.nonzeros import nonzeros
 
 

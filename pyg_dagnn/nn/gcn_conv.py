@@ -7,7 +7,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch.features import linear
+from pyg_dagnn.nn.base.features import linear
 from pyg_dagnn.nn.propagation import Propagation
 
 

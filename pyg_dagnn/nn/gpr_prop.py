@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch.operator import hop_count
 from pyg_dagnn.nn.appnp import pagerank
+from pyg_dagnn.nn.base.operator import hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
 

@@ -6,10 +6,10 @@ from torch.nn import BatchNorm1d, Linear, Module
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.dispatch.batch_norm import folded, is_fixed, normed_linear
-from pyg_dagnn.dispatch.features import check_input, dense, linear
-from pyg_dagnn.dispatch.narrowing import may_go_first, times
-from pyg_dagnn.dispatch.operator import Operator, hop_count
+from pyg_dagnn.nn.base.batch_norm import folded, is_fixed, normed_linear
+from pyg_dagnn.nn.base.features import check_input, dense, linear
+from pyg_dagnn.nn.base.narrowing import may_go_first, times
+from pyg_dagnn.nn.base.operator import Operator, hop_count
 from pyg_dagnn.nn.models import check_dropout
 from pyg_dagnn.nn.propagation import Propagation
 

@@ -6,9 +6,9 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import one_hot
 
-from pyg_dagnn.dispatch.operator import hop_count
 from pyg_dagnn.graph import Graph, read_adjacency
 from pyg_dagnn.graph.edges import TORCH_SPARSE, form_of
+from pyg_dagnn.nn.base.operator import hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
 

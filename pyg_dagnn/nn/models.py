@@ -11,7 +11,7 @@ from torch_geometric.nn.resolver import normalization_resolver
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.dispatch.features import check_features, linear, mlp
+from pyg_dagnn.nn.base.features import check_features, linear, mlp
 from pyg_dagnn.nn.dagnn_prop import DAGNNProp
 from pyg_dagnn.nn.gcn_conv import GCNConv
 from pyg_dagnn.nn.propagation import Propagation

@@ -3,12 +3,12 @@ from typing import Any, Optional
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch import cache, routing
-from pyg_dagnn.dispatch.features import check_features
-from pyg_dagnn.dispatch.modules import overrides
-from pyg_dagnn.dispatch.operator import Operator, Part, operator_for
-from pyg_dagnn.dispatch.scripting import Scriptable
+from pyg_dagnn.nn.base import cache, routing
+from pyg_dagnn.nn.base.features import check_features
+from pyg_dagnn.nn.base.operator import Operator, Part, operator_for
+from pyg_dagnn.nn.base.scripting import Scriptable
 from pyg_dagnn.ops import sparse_product
+from pyg_dagnn.plain import overrides
 
 
 class Propagation(Scriptable):

@@ -10,8 +10,8 @@ from torch.nn import LayerNorm, Linear, Module, ModuleList, Parameter
 from torch_geometric.typing import OptTensor
 
 from pyg_dagnn import ops
-from pyg_dagnn.dispatch.operator import Operator
 from pyg_dagnn.nn.appnp import APPNP
+from pyg_dagnn.nn.base.operator import Operator
 from pyg_dagnn.nn.dropout_linear import DropoutLinear
 from pyg_dagnn.nn.propagation import Propagation
 

@@ -4,8 +4,8 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch.narrowing import linear_of_series
-from pyg_dagnn.dispatch.operator import hop_count
+from pyg_dagnn.nn.base.narrowing import linear_of_series
+from pyg_dagnn.nn.base.operator import hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
 

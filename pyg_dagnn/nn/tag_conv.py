@@ -7,9 +7,9 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import reset, zeros
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_dagnn.dispatch.features import linear
-from pyg_dagnn.dispatch.narrowing import may_go_first, project
-from pyg_dagnn.dispatch.operator import hop_count
+from pyg_dagnn.nn.base.features import linear
+from pyg_dagnn.nn.base.narrowing import may_go_first, project
+from pyg_dagnn.nn.base.operator import hop_count
 from pyg_dagnn.nn.propagation import Propagation
 
 

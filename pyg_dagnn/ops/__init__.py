@@ -5,10 +5,9 @@ from pyg_dagnn.ops.dropout import dropout
 from pyg_dagnn.ops.hops import gated_hops, hop
 from pyg_dagnn.ops.linear import sparse_linear
 from pyg_dagnn.ops.mlp import sparse_mlp
-from pyg_dagnn.ops.product import sparse_product
+from pyg_dagnn.ops.product import sparse_product, weighted_sum
 from pyg_dagnn.ops.rows import can_take_rows, gated_rows, series_rows
 from pyg_dagnn.ops.series import series
-from pyg_dagnn.ops.weighted import weighted_hop
 
 __all__ = [
     'affine_linear',
@@ -24,5 +23,5 @@ __all__ = [
     'sparse_linear',
     'sparse_mlp',
     'sparse_product',
-    'weighted_hop',
+    'weighted_sum',
 ]

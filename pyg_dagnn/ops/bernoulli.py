@@ -15,7 +15,7 @@ from pyg_dagnn import internals
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, empty, view
 from pyg_dagnn.jit.threads import thread_count
-from pyg_dagnn.modes import is_watched
+from pyg_dagnn.modes import is_transformed
 from pyg_dagnn.ops.cpu import twister
 from pyg_dagnn.ops.cpu.twister import LANES, STATE
 
@@ -140,7 +140,11 @@ class _Scale(torch.autograd.Function):
     @staticmethod
     def backward(ctx: _Context, grad: Tensor) -> tuple[Tensor, None, None]:
         (keep,) = ctx.saved_tensors
-        if is_watched(grad) or type(grad) is not Tensor or grad.layout != torch.strided:
+        if (
+            is_transformed(grad)
+            or type(grad) is not Tensor
+            or grad.layout != torch.strided
+        ):
             noise = keep.view(grad.shape).to(grad.dtype) / (1 - ctx.p)
             return grad * noise, None, None
         return _Scale.apply(grad, keep, ctx.p), None, None

@@ -10,7 +10,7 @@ from pyg_dagnn.jit.buffers import empty, view
 from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.jit.scalar import HASH_FACTORS
 from pyg_dagnn.jit.threads import thread_count
-from pyg_dagnn.modes import is_compiling, is_watched, needs_plain_torch
+from pyg_dagnn.modes import is_compiling, is_transformed, needs_plain_torch
 from pyg_dagnn.ops.cpu import dropout_kernels as kernels
 
 
@@ -49,7 +49,7 @@ class _Dropout(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         (sign,) = ctx.saved_tensors
-        if is_watched(grad):
+        if is_transformed(grad):
             return _masked(grad, sign, ctx.p, ctx.seed), None, None, None
         return _Dropout.apply(grad, sign, ctx.p, ctx.seed), None, None, None
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.internals import direct
-from pyg_dagnn.modes import is_compiling, is_differentiated, is_traced, is_watched
+from pyg_dagnn.modes import is_compiling, is_differentiated, is_traced, is_transformed
 from pyg_dagnn.ops import definitions, library
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 
@@ -20,7 +20,7 @@ def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
     if x.dtype != matrix.value.dtype:
         return hop(matrix, x.to(matrix.value.dtype), transpose).to(x.dtype)
     # torch can record a registered operator, and loop it over a batch.
-    if is_watched(x):
+    if is_transformed(x):
         arrays = (matrix.rowptr, matrix.col, matrix.value)
         return library.hop(*arrays, matrix.shape[1], x, transpose)
     if is_differentiated(x):

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 from torch_geometric.utils import scatter
 
+from pyg_dagnn import cost
 from pyg_dagnn.graph import CSR, Ends, Pattern
 from pyg_dagnn.internals import direct
 from pyg_dagnn.jit.buffers import empty
@@ -25,9 +26,6 @@ from pyg_dagnn.ops.cpu.generate import EDGE, FIXED, SOURCE, TARGET, WIDE, Formul
 
 BLOCK_SIZE = 1 << 20  # numbers in a block's widest tensor, so that a few fit the cache
 GPU_BLOCK_SIZE = 1 << 25  # there, a smaller block would wait for its launches
-MIN_SIZE = (
-    1 << 22
-)  # numbers; fewer are in some cache anyway, and not worth computing twice
 Gradients = tuple[Tensor | None, ...]
 
 
@@ -71,7 +69,7 @@ def on_kernels(
     return _Kernels.apply((formula, definition, edges, width, training), *operands)
 
 
-def on_listed_edges(
+def on_unsorted_edges(
     formula: Formula,
     function: Callable[..., Tensor],
     sources: Ends,
@@ -80,7 +78,7 @@ def on_listed_edges(
     *operands: Tensor,
 ) -> Tensor:
     """A sum or a mean on a small graph. `function` is the formula in torch."""
-    out = _listed((formula, function, sources, targets, width), *operands)
+    out = _unsorted((formula, function, sources, targets, width), *operands)
     if formula.reduce == 'mean':
         return out / targets.degree.clamp(min=1)[:, None]
     return out
@@ -98,7 +96,7 @@ def in_blocks(
     source, target = sources.index, targets.index
     definition = partial(whole, message, source, target, targets.size)
     count = max((BLOCK_SIZE if target.is_cpu else GPU_BLOCK_SIZE) // message.widest, 1)
-    if len(target) * message.widest <= MIN_SIZE or len(target) <= count:
+    if not cost.pays(cost.BLOCKS, len(target) * message.widest) or len(target) <= count:
         return definition(*operands)
     if message.reduce is None:
         blocks = list(_as_given(source, target, count))
@@ -110,6 +108,11 @@ def in_blocks(
                 known[count] = list(_by_target(edges, count))
         blocks = known[count]
     return _Blocks.apply((message, definition, blocks, compiled), *operands)
+
+
+def of_block(reduce: str) -> Formula:
+    """The kernel that reduces a block's messages."""
+    return Formula(((EDGE, WIDE),), (), reduce)
 
 
 def _no_blocks(_: CSR) -> dict[int, list[Block]]:
@@ -141,7 +144,7 @@ def _by_target(edges: CSR, count: int) -> Iterator[Block]:
 class _Context(FunctionCtx):
     kernels: tuple[Formula, Callable[..., Tensor], CSR, int, bool]
     blocks: tuple[Message, Callable[..., Tensor], list[Block], bool]
-    listed: tuple[Formula, Callable[..., Tensor], Ends, Ends, int]
+    unsorted: tuple[Formula, Callable[..., Tensor], Ends, Ends, int]
     saved_tensors: tuple[Tensor, ...]
     needs_input_grad: tuple[bool, ...]
 
@@ -179,21 +182,21 @@ class _Kernels(torch.autograd.Function):
         return None, *elementwise.backward(formula, edges, operands, wanted, out, share)
 
 
-class _Listed(torch.autograd.Function):
+class _Unsorted(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: _Context,
         how: tuple[Formula, Callable[..., Tensor], Ends, Ends, int],
         *operands: Tensor,
     ) -> Tensor:
-        formula, _, sources, targets, width = ctx.listed = how
+        formula, _, sources, targets, width = ctx.unsorted = how
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*operands)
-        return elementwise.listed_forward(formula, sources, targets, operands, width)
+        return elementwise.unsorted_forward(formula, sources, targets, operands, width)
 
     @staticmethod
     def backward(ctx: _Context, grad: Tensor | None) -> Gradients:
-        formula, function, sources, targets, width = ctx.listed
+        formula, function, sources, targets, width = ctx.unsorted
         if grad is None:
             return (None,) * (len(formula.operands) + 1)
         if is_traced(grad):
@@ -204,10 +207,10 @@ class _Listed(torch.autograd.Function):
             )
             return None, *traced_gradients(definition, ctx.saved_tensors, grad)
         args = (ctx.saved_tensors, ctx.needs_input_grad[1:], grad)
-        return None, *elementwise.listed_backward(formula, sources, targets, *args)
+        return None, *elementwise.unsorted_backward(formula, sources, targets, *args)
 
 
-_listed = direct(_Listed)
+_unsorted = direct(_Unsorted)
 
 
 class _Blocks(torch.autograd.Function):
@@ -268,7 +271,7 @@ def _result(
     if block.entries is None or message.reduce is None:
         return out
     if compiled and len(out):
-        formula = Formula(((EDGE, WIDE),), (), message.reduce)
+        formula = of_block(message.reduce)
         rows = out.reshape(len(out), -1)
         total = on_kernels(formula, Tensor.clone, block.entries, rows.size(1), rows)
         return total.view(len(total), *out.shape[1:])

@@ -6,13 +6,11 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from pyg_dagnn import cost
 from pyg_dagnn.graph.csr import CSR
+from pyg_dagnn.graph.recall import hold
 from pyg_dagnn.modes import is_compiling, needs_plain_torch
 from pyg_dagnn.ops.cpu import compress
-
-MAX_DENSITY = 0.4  # above this, a dense product is as fast
-MAX_SCANNED_DENSITY = 0.12  # the same, if that one product has to pay for the scan
-MIN_SCANNED_SIZE = 1 << 17  # numbers; fewer are multiplied before a scan has begun
 
 
 class Constant:
@@ -49,7 +47,7 @@ class Constant:
 
     def matrix(self) -> CSR | None:
         if self.x is not None and not (self._is_safe and self._scans):
-            self._scans = [_compressed(self.x, MAX_DENSITY)]
+            self._scans = [_compressed(self.x, cost.SPARSE)]
         return self._scans[0] if self._scans else None
 
 
@@ -59,9 +57,6 @@ class Findings:
     are_sparse = False
     has_large_graph = False
     reason: str | None = None  # why the first that were looked at are not
-
-    def __init__(self) -> None:
-        self.held: set[CSR] = set()
 
 
 FINDINGS: ContextVar[Findings | None] = ContextVar('findings', default=None)
@@ -86,18 +81,11 @@ def nonzeros(x: Tensor, weight: Tensor | None = None, p: float = 0.0) -> CSR | N
         matrix = constant.matrix()
         if matrix is not None and isinstance(weight, torch.nn.Parameter):
             constant.weights.add(weight)
-        _report(
-            f'over {MAX_DENSITY:.0%} of the features are not zero'
-            if matrix is None
-            else None
-        )
-        return matrix
-    if x.layout == torch.strided and not looks_sparse(x):
-        return None
-    most = MAX_DENSITY if p else MAX_SCANNED_DENSITY
-    matrix = _scanned(x, most) if x.layout == torch.strided else _compressed(x, most)
-    _report(f'over {most:.0%} of the features are not zero' if matrix is None else None)
-    return matrix
+        return _reported(matrix, cost.SPARSE)
+    route = cost.SPARSE if p else cost.SPARSE_ONCE
+    if x.layout != torch.strided:
+        return _reported(_compressed(x, route), route)
+    return _reported(_scanned(x, route), route) if looks_sparse(x) else None
 
 
 def is_finite(matrix: CSR) -> bool:
@@ -106,17 +94,22 @@ def is_finite(matrix: CSR) -> bool:
 
 def looks_sparse(x: Tensor) -> bool:
     """Whether a dense x is worth a scan, by a few of its rows."""
-    if x.numel() < MIN_SCANNED_SIZE:
+    if not cost.pays(cost.SCAN, x.numel()):
         return False
     if x.requires_grad:
         _report('the features need gradients')
     elif not _can_scan(x):
         _report('the features are not a matrix of float32 or float64 on a CPU')
-    elif compress.sampled_density(x) > MAX_DENSITY:
-        _report(f'over {MAX_DENSITY:.0%} of the features are not zero')
+    elif not cost.pays(cost.SPARSE, compress.sampled_density(x)):
+        _report(cost.SPARSE.otherwise)
     else:
         return True
     return False
+
+
+def _reported(matrix: CSR | None, route: cost.Threshold) -> CSR | None:
+    _report(route.otherwise if matrix is None else None)
+    return matrix
 
 
 def _report(reason: str | None) -> None:
@@ -126,28 +119,26 @@ def _report(reason: str | None) -> None:
         findings.reason = findings.reason or reason
 
 
-def _scanned(x: Tensor, max_density: float) -> CSR | None:
+def _scanned(x: Tensor, route: cost.Threshold) -> CSR | None:
     """A matrix that is still held will do, if each number of x agrees with it."""
     matrix = _SCANNED.get(key := (x.shape, x.dtype))
     if matrix is None or not compress.is_equal(x, matrix):
         with torch.inference_mode(False):  # a later training step may save it
-            matrix = _compressed(x, max_density)
-    if matrix is None or len(matrix.col) > max_density * x.numel():
+            matrix = _compressed(x, route)
+    if matrix is None or not cost.pays(route, len(matrix.col) / x.numel()):
         return None
     # A checkpoint's second run may find that x needs gradients, and not scan it.
     matrix.was_dense = True
     _SCANNED[key] = matrix
-    if (findings := FINDINGS.get()) is not None:
-        findings.held.add(matrix)
-    return matrix
+    return hold(matrix)
 
 
-def _compressed(x: Tensor, max_density: float) -> CSR | None:
+def _compressed(x: Tensor, route: cost.Threshold) -> CSR | None:
     if x.dim() != 2:
         return None
     if x.layout != torch.strided:
         return CSR.from_tensor(x, torch.promote_types(x.dtype, torch.float32))
-    return compress.nonzeros(x, max_density) if _can_scan(x) else None
+    return compress.nonzeros(x, route.most) if _can_scan(x) else None
 
 
 def _can_scan(x: Tensor) -> bool:

@@ -46,15 +46,6 @@ def product(matrix: CSR, x: Tensor) -> Tensor:
     )
 
 
-def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:
-    """a[i[e]] . b[j[e]] for each e, in pieces no larger than the greater of a and b."""
-    size = max(len(a), len(b), 1)
-    pieces = zip(i.split(size), j.split(size))
-    return torch.cat(
-        [(a.index_select(0, i) * b.index_select(0, j)).sum(1) for i, j in pieces]
-    )
-
-
 def series(matrix: CSR, x: Tensor, c: Tensor) -> Tensor:
     """The sum of c_k A^k x, by Horner's rule."""
     out = _term(c[-1], x)

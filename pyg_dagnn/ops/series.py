@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn.graph.csr import CSR
-from pyg_dagnn.modes import is_compiling, is_traced, is_watched
+from pyg_dagnn.modes import is_compiling, is_traced, is_transformed
 from pyg_dagnn.ops import definitions, library
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.hops import as_channels, check_operands, hop
@@ -45,7 +45,7 @@ class _Series(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, c = ctx.saved_tensors
         if x is None:  # constant coefficients: the same series of the transpose
-            if is_watched(grad):
+            if is_transformed(grad):
                 return (
                     None,
                     series_hop_by_hop(ctx.matrix, grad, c, transpose=True),

@@ -62,7 +62,7 @@ def _trials(device: torch.device) -> dict[str, tuple[CSR | Tensor | float, ...]]
     ends[0, :HUB] = ends[1, HUB : 2 * HUB] = 1
     source, target = ends.to(device)
     pattern = Pattern(source, target, (NODES, NODES))
-    A, entries = pattern.weighted(draw(EDGES) / 20), pattern.entries
+    A, entries = pattern.weighted(draw(EDGES) / 20, mean=False), pattern.entries
     x, grad, s, b = (
         draw(NODES, CHANNELS),
         draw(NODES, CHANNELS),

@@ -13,11 +13,11 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
+from pyg_dagnn import cost
 from pyg_dagnn.data.cells import MISSING
 from pyg_dagnn.data.node_table import Columns
 from pyg_dagnn.data.table import Table
 from pyg_dagnn.nn.residual import WIDE
-from pyg_dagnn.ops.nonzeros import MAX_DENSITY
 from pyg_dagnn.prediction import dates
 from pyg_dagnn.prediction.lists import LISTS, with_lists
 from pyg_dagnn.training.schema import Schema, tame
@@ -65,7 +65,7 @@ def to_tensor(matrix: Matrix) -> Tensor:
     rows, width = matrix.shape
     if width == 0:
         return torch.ones(rows, 1, dtype=torch.float32)
-    if width < WIDE or matrix.nnz > MAX_DENSITY * rows * width:
+    if width < WIDE or not cost.pays(cost.SPARSE, matrix.nnz / max(rows * width, 1)):
         return torch.from_numpy(matrix.toarray('C'))
     A = matrix.tocoo()
     index = torch.from_numpy(np.stack([A.row, A.col])).long()

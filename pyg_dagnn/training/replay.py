@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
-from pyg_dagnn.dispatch.operator import Part
-from pyg_dagnn.dispatch.routing import HOOKS, needs_propagate
 from pyg_dagnn.nn import DAGNNProp, GCNConv
+from pyg_dagnn.nn.base.operator import Part
+from pyg_dagnn.nn.base.routing import HOOKS, needs_propagate
 from pyg_dagnn.training.task import Task, runs_library_code
 
 WARM_UP = 3  # ordinary epochs that compile kernels and create the optimiser's state

@@ -14,12 +14,12 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from pyg_dagnn.dispatch.modules import overrides, own_methods
 from pyg_dagnn.graph.edges import warn_of_other_weights
 from pyg_dagnn.internals import is_hooked, uncompiled
 from pyg_dagnn.nn import APPNP, GCN, DAGNNProp, GPRProp, Propagation
 from pyg_dagnn.nn.models import Decoupled
 from pyg_dagnn.ops.nonzeros import Constant
+from pyg_dagnn.plain import overrides, own_methods
 from pyg_dagnn.training.objective import REGRESS, objective_of, shown
 
 T = TypeVar('T')
@@ -110,7 +110,7 @@ class Task:
 
     def logits_of(self, nodes: Tensor) -> Tensor:
         """Those rows alone. A hook or a `forward` of the user's sees every row."""
-        if self._takes_index and not any(map(_is_watched, self._modules)):
+        if self._takes_index and not any(map(_is_transformed, self._modules)):
             return self.model(self.x, *self.args, **self.kwargs, index=nodes)
         return self.logits().index_select(0, nodes)
 
@@ -235,10 +235,10 @@ def task_type(model: Module) -> type[Task]:
 def runs_library_code(model: Module) -> bool:
     """Whether the model is ours, and calling it runs no hook or method of a user's."""
     return isinstance(model, (Decoupled, GCN, Propagation)) and not any(
-        _is_watched(module) or own_methods(module).keys() - _NOT_CALLED
+        _is_transformed(module) or own_methods(module).keys() - _NOT_CALLED
         for module in model.modules()
     )
 
 
-def _is_watched(module: Module) -> bool:
+def _is_transformed(module: Module) -> bool:
     return is_hooked(module) or 'forward' in module.__dict__

@@ -1,26 +1,28 @@
 import pytest
 
-from pyg_dagnn.acceleration import features, layers, record
-from pyg_dagnn.acceleration.overrides import bernoulli
-from pyg_dagnn.dispatch import routing
-from pyg_dagnn.ops import messages, nonzeros
+from pyg_dagnn import cost
+from pyg_dagnn.ops import messages
+from pyg_dagnn.ops.cpu import elementwise
+
+ANY_SIZE = (cost.CALL, cost.DRAWS, cost.SCAN, cost.PLAN, cost.SORT, cost.BLOCKS)
 
 
 @pytest.fixture(autouse=True)
 def any_size_gains(request, monkeypatch):
     """The tests' graphs are small enough to be left to PyG, but for `real_sizes`."""
     if not request.node.get_closest_marker('real_sizes'):
-        monkeypatch.setattr(routing, 'MIN_WORK', 0)
-        monkeypatch.setattr(layers, 'MIN_SIZE', 0)
-        monkeypatch.setattr(features, 'MIN_DRAWS', 1)
-        monkeypatch.setattr(bernoulli, 'MIN_DRAWS', 1)
-        monkeypatch.setattr(nonzeros, 'MIN_SCANNED_SIZE', 1)
+        for route in ANY_SIZE:
+            monkeypatch.setattr(route, 'least', 0)
         monkeypatch.setattr(messages, 'BLOCK_SIZE', 100)
-        monkeypatch.setattr(messages, 'MIN_SIZE', 0)
-        monkeypatch.setattr(routing, 'MIN_NEW_WORK', 0)
+
+
+@pytest.fixture(autouse=True)
+def empty_disk(monkeypatch):
+    """No route may depend on what other tests have compiled."""
+    monkeypatch.setattr(elementwise, 'is_on_disk', lambda *_: False)
 
 
 @pytest.fixture
 def kernels(monkeypatch):
     """Layers compile at their first call."""
-    monkeypatch.setattr(record, 'EARNING', 0)
+    monkeypatch.setattr(cost.COMPILE, 'least', 0)

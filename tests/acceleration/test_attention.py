@@ -75,6 +75,14 @@ def test_gat_with_edge_features(shape, options):
     assert compare(layer, leaf(N, C), edges(), leaf(*shape))[''] == FUSED
 
 
+@pytest.mark.parametrize(
+    'options', [{}, {'concat': False, 'beta': True}, {'dropout': 0.5}]
+)
+def test_a_transformer_with_edge_features(options):
+    layer = build(pyg.TransformerConv, edge_dim=2, **options)
+    assert compare(layer, leaf(N, C), edges(), leaf(E, 2))[''] == FUSED
+
+
 def test_sparse_features(conv):
     found = compare(build(conv, 40), bag_of_words(), edges())
     assert found[''].reason == 'attention is one operator; the features are sparse'
@@ -87,7 +95,7 @@ def test_what_the_operator_leaves_to_others(conv):
     assert 'return_attention_weights is set; softmax at' in found[''].reason
     for options in {'aggr': 'mean'}, {'flow': 'target_to_source'}:
         assert 'flow or aggr' in compare(build(conv, **options), x, edges())[''].reason
-    if conv is not pyg.GATConv:
+    if conv is pyg.GATv2Conv:
         assert compare(build(conv, edge_dim=2), x, edges(), leaf(E, 2))[''] != FUSED
 
 

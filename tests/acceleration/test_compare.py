@@ -38,8 +38,8 @@ def test_it_changes_nothing_and_finds_no_difference():
 
 
 def test_it_finds_a_wrong_result(monkeypatch):
-    hop = ops.hop
-    monkeypatch.setattr(ops, 'hop', lambda matrix, x: 1.5 * hop(matrix, x))
+    total = ops.weighted_sum
+    monkeypatch.setattr(ops, 'weighted_sum', lambda *args: 1.5 * total(*args))
     found = pyg_dagnn.compare(pyg.SimpleConv(), leaf(N, C), edge_index=edges())
     assert (found.output_difference, found.gradient_difference) == pytest.approx(
         (0.5, 0.5)

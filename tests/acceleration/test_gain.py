@@ -43,8 +43,10 @@ class UsersDAGNN(pyg.MessagePassing):
 
 @pytest.mark.parametrize('outputs', [1, 2])
 def test_k_hops_take_k_wide_products(outputs, monkeypatch):
-    widths, hop = [], ops.hop
-    monkeypatch.setattr(ops, 'hop', lambda A, x: widths.append(x.size(1)) or hop(A, x))
+    widths, total = [], ops.weighted_sum
+    monkeypatch.setattr(
+        ops, 'weighted_sum', lambda *a: widths.append(a[2].size(1)) or total(*a)
+    )
     layer, args = UsersDAGNN(10), (leaf(N, C), edges(), torch.rand(E).double() / 3)
     if outputs > 1:  # which might narrow the sum, if the sum were not needed too
         layer.gate = torch.nn.Sequential(torch.nn.Linear(C, 2), torch.nn.Linear(2, 1))
@@ -136,3 +138,12 @@ def test_our_own_layer_with_its_own_message_is_planned_too():
 
     found = compare(Differences(C, 4), leaf(N, C), edges())
     assert found[''] == ('fused', 'message runs in blocks of edges')
+
+
+@pytest.mark.real_sizes
+def test_a_matrix_for_each_edge_is_not_copied():
+    index, kind = torch.randint(1000, (2, 20_000)), torch.randint(4, (20_000,))
+    layer = pyg.RGATConv(16, 16, 4)
+    torch.nn.init.zeros_(layer.l2)  # which PyG leaves uninitialised
+    found = compare(layer, leaf(1000, 16), index, kind, calls=1)
+    assert found[''].name == 'pyg' and found[''].reason.startswith('bmm at rgat_conv')

@@ -13,12 +13,14 @@ from torch.nn import Linear
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-from pyg_dagnn import accelerate, routes
-from pyg_dagnn.acceleration import layers, lower, record, rewrite
-from pyg_dagnn.acceleration.vocabulary import OPERATIONS
-from pyg_dagnn.dispatch import routing
+from pyg_dagnn import accelerate, cost, routes
+from pyg_dagnn.acceleration.messages import lower, record, rewrite
+from pyg_dagnn.acceleration.messages.scope import Memory
+from pyg_dagnn.acceleration.messages.vocabulary import OPERATIONS
+from pyg_dagnn.acceleration.models.comparison import with_kernels
 from pyg_dagnn.graph import Pattern
-from pyg_dagnn.ops.cpu import generate
+from pyg_dagnn.ops.cpu import elementwise, generate
+from pyg_dagnn.ops.cpu.elementwise import is_on_disk
 from pyg_dagnn.ops.cpu.formulas import FORMULAS
 from tests.acceleration.helpers import C, E, N, bag_of_words, compare, edges, leaf
 from tests.oracle import assert_same
@@ -85,6 +87,80 @@ def test_a_rule_fires_and_is_an_identity(rule, aggr, monkeypatch):
     finally:
         lower.plan_for.cache_clear()
     assert any(fired)
+
+
+# With kernels. Inputs are numbered as they are met: rows, their ends, then weights.
+PLANS = {
+    rewrite.multiply_only_nonzeros: """
+        v0 = sparse_linear(x0, x2, x3)
+        v1 = used(v0, x1, 0)
+        v2 = relu(v1)
+        v3 = product(v2, x1, x4)
+    """,
+    rewrite.hoist_to_nodes: """
+        v0 = used(x0, x1, 0)
+        v1 = exp(v0)
+        v2 = used(x2, x3, 0)
+        v3 = tanh(v2)
+        v4 = kernel(x1, x3, v1, v3)
+    """,
+    rewrite.split_linear_over_cat: """
+        v0 = used(x0, x1, 0)
+        v1 = columns(x4, 0, 40)
+        v2 = linear(v0, v1, x5)
+        v3 = used(x2, x3, 0)
+        v4 = columns(x4, 40, 80)
+        v5 = linear(v3, v4, None)
+        v6 = kernel(x3, x1, v2, v5)
+    """,
+    rewrite.split_linear_over_difference: """
+        v0 = used(x0, x1, 0)
+        v1 = unless_cancelling(x4, 'sub', x0, x1, x2, x3)
+        v2 = linear(v0, v1, x5)
+        v3 = used(x2, x3, 0)
+        v4 = neg(v1)
+        v5 = linear(v3, v4, None)
+        v6 = kernel(x1, x3, v2, v5)
+    """,
+    rewrite.add_at_each_end_first: """
+        v0 = used(x0, x1, 0)
+        v1 = add(v0, v0)
+        v2 = kernel(x3, x1, v1, x2)
+    """,
+    rewrite.sink_linear_past_sum: """
+        v0 = kernel(x3, x1, x0, x2)
+        v1 = linear(v0, x4, None)
+        v2 = counts(x1, 'sum', torch.float64)
+        v3 = mul(v2, x5)
+        v4 = add(v1, v3)
+    """,
+    rewrite.sink_view_past_sum: """
+        v0 = kernel(x3, x1, x0, x2)
+        v1 = view(v0, 2, 20)
+        v2 = view(v1, 40)
+    """,
+    rewrite.narrow_first: """
+        v0 = finite(x0, x1, 0)
+        v1 = linear(v0, x3, None)
+        v2 = product(v1, x1, x2)
+        v3 = div(v2, 2)
+        v4 = sub(v3, v2)
+        v5 = add(v4, x4)
+    """,
+}
+
+
+@pytest.mark.parametrize('rule', rewrite.RULES, ids=lambda rule: rule.__name__)
+def test_the_plan_of_a_rule(rule, monkeypatch):
+    def spy(*args):
+        plans.append(lower.plan_for(*args))
+        return plans[-1]
+
+    plans = []
+    monkeypatch.setattr(record, 'plan_for', spy)
+    x = bag_of_words() if rule is rewrite.multiply_only_nonzeros else leaf(N, WIDE)
+    accelerate(Layer(*CASES[rule], width=WIDE).double())(x, edges())
+    assert str(plans[-1]) == inspect.cleandoc(PLANS[rule]).strip()
 
 
 @pytest.mark.parametrize('value', [0, torch.nan])
@@ -204,15 +280,17 @@ def test_a_random_message_in_a_kernel(seed, kernels):
 
 
 @pytest.fixture
-def listed(monkeypatch, kernels):
+def unsorted(monkeypatch, kernels):
     """Each graph counts as small and new."""
-    monkeypatch.setattr(routing, 'MIN_NEW_WORK', math.inf)
-    monkeypatch.setattr(layers, '_comes_again', lambda *_: False)
-    monkeypatch.setattr(layers, 'MIN_LISTED_WORK', 0)
+    monkeypatch.setattr(cost.SORT, 'least', math.inf)
+    monkeypatch.setattr(
+        Memory, 'fingerprints', property(lambda _: {()}, lambda *_: None), raising=False
+    )
+    monkeypatch.setattr(cost.UNSORTED, 'least', 0)
     monkeypatch.delattr(Pattern, '__init__')  # nothing is sorted
 
 
-LISTED = [
+UNSORTED = [
     lambda m, i, j, e: j * e[:, :1],
     lambda m, i, j, e: (m.of_edges(e) + j).relu() * m.row,
     lambda m, i, j, e: m.one((i * j).tanh()) * j,
@@ -220,20 +298,20 @@ LISTED = [
 ]
 
 
-@pytest.mark.parametrize('n', range(len(LISTED)))
-def test_a_small_graph_is_not_sorted(n, listed):
-    layer = Layer(LISTED[n], aggr=['sum', 'mean'][n % 2])
+@pytest.mark.parametrize('n', range(len(UNSORTED)))
+def test_a_small_graph_is_not_sorted(n, unsorted):
+    layer = Layer(UNSORTED[n], aggr=['sum', 'mean'][n % 2])
     for seed in 1, 3:
-        assert lower.LISTED in compare(layer, *awkward(seed, layer))[''].reason
+        assert lower.UNSORTED in compare(layer, *awkward(seed, layer))[''].reason
     x, index, e = awkward(1, layer)
     assert torch.autograd.gradgradcheck(
         accelerate(layer), (x, index, e), fast_mode=True
     )
 
 
-def test_a_small_graph_is_not_recorded_again_in_vain(listed):
+def test_a_small_graph_is_not_recorded_again_in_vain(unsorted):
     layer, args = Layer(lambda m, i, j, e: j, aggr='max'), (leaf(N, C), edges())
-    assert compare(layer, *args)[''] == ('pyg', layers.CHANGING)
+    assert compare(layer, *args)[''] == ('pyg', cost.SORT.otherwise)
 
 
 def every_formula(m, i, j, e):
@@ -247,15 +325,14 @@ def every_formula(m, i, j, e):
 
 @pytest.mark.parametrize('dtype', [torch.float32, torch.float64])
 def test_every_formula_over_its_whole_range(dtype, kernels, monkeypatch):
-    monkeypatch.setattr('pyg_dagnn.acceleration.stand_in.MAX_SIZE', 999)
+    monkeypatch.setattr(cost.EXPRESSION, 'most', 999)
     sizes = torch.logspace(-12, 2.5, 300, dtype=dtype)
     e = torch.cat([sizes, -sizes, sizes[:1] * 0])[:, None].repeat(1, len(FORMULAS))
     x, nodes = torch.zeros(2 * len(e), len(FORMULAS), dtype=dtype), torch.arange(len(e))
     x[: len(e)] = 1
     index = torch.stack([nodes, nodes + len(e)])
-    monkeypatch.setattr(
-        'pyg_dagnn.dispatch.routing.MIN_DEGREE', {'sources': 0, 'targets': 0}
-    )
+    monkeypatch.setattr(cost.SOURCES, 'least', 0)
+    monkeypatch.setattr(cost.TARGETS, 'least', 0)
     layer, found = Layer(every_formula), []
     for enabled in False, True:
         out = accelerate(layer, enabled)(x, index, e.requires_grad_())
@@ -268,7 +345,7 @@ def test_every_formula_over_its_whole_range(dtype, kernels, monkeypatch):
 
 @pytest.mark.parametrize('compiled', [False, True])
 def test_a_maximum_of_zero_shares_its_gradient_as_in_pyg(compiled, monkeypatch):
-    monkeypatch.setattr(record, 'EARNING', 0 if compiled else 10**9)
+    monkeypatch.setattr(cost.COMPILE, 'least', 0 if compiled else 10**9)
     x = torch.randint(-1, 2, (N, C)).double().requires_grad_()
     compare(pyg.SAGEConv(C, 2, aggr='max'), x, edges())
 
@@ -276,7 +353,7 @@ def test_a_maximum_of_zero_shares_its_gradient_as_in_pyg(compiled, monkeypatch):
 @pytest.mark.parametrize('compiled', [False, True])
 @pytest.mark.parametrize('name', ['ResGatedGraphConv', 'EdgeConv'])
 def test_second_derivatives_and_a_checkpoint(name, compiled, monkeypatch):
-    monkeypatch.setattr(record, 'EARNING', 0 if compiled else 10**9)
+    monkeypatch.setattr(cost.COMPILE, 'least', 0 if compiled else 10**9)
     mlp = torch.nn.Sequential(Linear(2 * C, C), torch.nn.Tanh(), Linear(C, C))
     layer = (
         pyg.EdgeConv(mlp) if name == 'EdgeConv' else getattr(pyg, name)(C, C)
@@ -295,7 +372,7 @@ def test_second_derivatives_and_a_checkpoint(name, compiled, monkeypatch):
 
 
 @pytest.mark.real_sizes
-def test_a_layer_earns_its_kernels_by_counted_work(set_threads):
+def test_a_layer_compiles_after_counted_work(set_threads):
     plain = pyg.ResGatedGraphConv(8, 72).double()
     x, index = leaf(3000, 8), torch.randint(3000, (2, 100_000))
     index[1, :9000] = 7  # a hub
@@ -303,7 +380,7 @@ def test_a_layer_earns_its_kernels_by_counted_work(set_threads):
     layer, reasons = accelerate(pyg.ResGatedGraphConv(8, 72).double()), []
     layer.load_state_dict(plain.state_dict())
     with torch.no_grad():
-        for _ in range(record.EARNING // (100_000 * 6 * (72 + lower.STEP_WORK)) + 1):
+        for _ in range(cost.COMPILE.least // (100_000 * 6 * (72 + cost.STEP)) + 1):
             layer(x, index)
             reasons.append(routes(layer)[''].reason)
     assert {*reasons[:-1]} == {lower.BLOCKS} and reasons[-1] == lower.KERNEL
@@ -313,6 +390,14 @@ def test_a_layer_earns_its_kernels_by_counted_work(set_threads):
         outs.append(layer(x, index))
     assert_same(outs[0], want, [x, *layer.parameters()], [x, *plain.parameters()])
     assert_close(*outs)
+
+
+def test_a_kernel_on_disk_is_used_at_the_first_call(monkeypatch):
+    monkeypatch.setattr(elementwise, 'is_on_disk', is_on_disk)
+    layer, args = pyg.ResGatedGraphConv(C, C), (leaf(N, C), edges())
+    with_kernels(layer.double())(*args)
+    elementwise._was_compiled.cache_clear()  # as in a new process
+    assert compare(layer, *args, calls=1)[''].reason == lower.KERNEL
 
 
 @pytest.mark.parametrize('width, in_kernel', [(5, True), (32, True), (33, False)])

@@ -6,7 +6,7 @@ import torch_geometric.nn as pyg
 from torch.nn import Linear
 
 from pyg_dagnn import accelerate, routes
-from pyg_dagnn.acceleration import layers, lower
+from pyg_dagnn.acceleration.messages import lower
 from tests.acceleration.helpers import compare, leaf
 
 pytestmark = pytest.mark.real_sizes
@@ -28,7 +28,7 @@ def test_gin_and_gine(bonds, train_eps, threads, set_threads):
     else:
         layer = pyg.GINEConv(*args, edge_dim=None if bonds == WIDTH else bonds)
         found = compare(layer, *batch(), leaf(EDGES, bonds))
-    assert found[''] == ('fused', lower.LISTED)
+    assert found[''] == ('fused', lower.UNSORTED)
 
 
 @pytest.mark.parametrize(
@@ -53,10 +53,11 @@ def test_gcn():
     assert compare(pyg.GCNConv(WIDTH, 8), *batch())[''].name == 'fused'
 
 
-def test_only_a_larger_call_is_looked_at_again(monkeypatch):
-    calls, call = [], layers.call
-    monkeypatch.setattr(layers, 'call', lambda *a: calls.append(1) or call(*a))
+def test_no_verdict_sticks_to_a_call_of_another_size():
+    """The first call has the larger tensors, and the second the larger graph."""
     layer, (x, index) = accelerate(pyg.SimpleConv()), batch()
-    for times in 1, 1, 8:
-        layer(x, index.repeat(1, times))
-    assert len(calls) == 2 and routes(layer)[''].name == 'fused'
+    found = []
+    for inputs in [(leaf(40_000, WIDTH), index), (x, index.repeat(1, 30))] * 2:
+        layer(*inputs)
+        found.append(routes(layer)[''].name)
+    assert found == ['pyg', 'fused'] * 2

@@ -15,10 +15,9 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
-from pyg_dagnn import accelerate, internals
-from pyg_dagnn.acceleration.stand_in import StandIn
-from pyg_dagnn.acceleration.vocabulary import IN_PLACE, SPELLINGS
-from pyg_dagnn.dispatch import routing
+from pyg_dagnn import accelerate, cost, internals
+from pyg_dagnn.acceleration.messages.stand_in import StandIn
+from pyg_dagnn.acceleration.messages.vocabulary import IN_PLACE, SPELLINGS
 from tests.acceleration.helpers import C, Custom, N, compare, edges, leaf
 
 with warnings.catch_warnings(), torch.backends.__allow_nonbracketed_mutation():
@@ -33,7 +32,7 @@ OPS = {op.full_name: op for op in op_db if not any(n in op.name for n in UNDEFIN
 
 @pytest.fixture(autouse=True)
 def any_graph_gains(monkeypatch):
-    monkeypatch.setitem(routing.MIN_DEGREE, 'sources', 0)
+    monkeypatch.setattr(cost.SOURCES, 'least', 0)
 
 
 class Gather(pyg.MessagePassing):

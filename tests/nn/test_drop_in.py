@@ -120,7 +120,7 @@ def test_a_cached_series_stands_in_for_x_and_the_graph(name, slot):
 
 
 @pytest.mark.parametrize('cls', [SGConv, SSGConv, TAGConv])
-def test_a_narrowing_layer_goes_first_unless_it_is_watched(cls, monkeypatch):
+def test_a_narrowing_layer_goes_first_unless_it_is_transformed(cls, monkeypatch):
     widths, product, series = [], ops.cpu.product, ops.cpu.series
     for name, op in ('product', product), ('series', series):
         monkeypatch.setattr(

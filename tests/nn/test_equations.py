@@ -187,6 +187,7 @@ def test_no_fused_route_builds_a_row_for_each_edge(
             return out
 
     monkeypatch.setenv('PYG_DAGNN_PORTABLE', portable)
+    monkeypatch.setattr('pyg_dagnn.ops.portable.MIN_PIECE', 1)
     layer, adj = build(cls, 7, aggr=aggr), random_graph(30, 800)
     adj[1].requires_grad_(learned)
     with Largest() as largest:

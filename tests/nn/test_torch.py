@@ -10,8 +10,8 @@ from torch.func import grad, jvp, vmap
 from torch.testing import assert_close
 
 from pyg_dagnn import APPNP, DAGNN, GCN, DAGNNProp, GCNConv, GPRProp, SGConv, TAGConv
-from pyg_dagnn.dispatch.scripting import LOOPS
 from pyg_dagnn.graph import read_edges
+from pyg_dagnn.nn.base.scripting import LOOPS
 from tests.oracle import (
     EQUATIONS,
     ONE_HOP,
@@ -97,7 +97,6 @@ def test_compile_with_changing_graphs(cls, x):
         compiled(x[:7], INDEX, WEIGHT)
 
 
-@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # for torch 2.8
 def test_compile_on_the_hooks_route(kind, x):
     layer, weight = build(kind), WEIGHT.clone().requires_grad_()
     got = torch.compile(layer, fullgraph=True, backend='aot_eager')(x, INDEX, weight)

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-MIN_DRAWS = 8192  # torch has drawn fewer before our kernel has begun
+from pyg_dagnn import cost
+
 _TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.bool)
 
 
@@ -12,7 +13,7 @@ def bernoulli_(
 ) -> Tensor | None:
     generator = torch.default_generator if generator is None else generator
     is_valid = 0 <= p <= 1 and x.dtype in _TYPES and generator.device.type == 'cpu'
-    if x.numel() < MIN_DRAWS or not is_valid:
+    if not (is_valid and cost.pays(cost.DRAWS, x.numel())):
         return None
     from pyg_dagnn.ops import bernoulli  # a script with small tensors never loads Numba
 

@@ -90,14 +90,18 @@ def _on_kernel(
 ) -> Optional[Tensor]:
     if reduce in ('min', 'max') or torch.compiler.is_compiling():
         return None
-    from pyg_dagnn import modes
-    from pyg_dagnn.dispatch.product import pattern_product
-    from pyg_dagnn.graph import Ends, Pattern
+    from pyg_dagnn import modes, ops
+    from pyg_dagnn.graph import Ends, Pattern, recall
 
     if modes.needs_plain_torch(x) or modes.is_compiling():
         return None
-    (row, col, _), rows, cols = src.coo(), src.size(0), x.size(-2)
-    sources, targets = Ends.shared(col, cols), Ends.shared(row, rows)
-    pattern = Pattern.between(sources, targets)
-    _HELD[col] = (sources, targets, pattern)
-    return pattern_product(pattern, value, x, -2, reduce == 'mean')
+    (row, col, _), held = src.coo(), dict[int, object]()
+    token = recall.HELD.set(held)
+    try:
+        ends = Ends.shared(col, x.size(-2)), Ends.shared(row, src.size(0))
+        weight = None if value is None else value[:, None]
+        out = ops.weighted_sum(Pattern.between(*ends), weight, x, -2, reduce == 'mean')
+    finally:
+        recall.HELD.reset(token)
+    _HELD[col] = held
+    return out

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 
 import torch
+from numba.core.dispatcher import Dispatcher
 from torch import Tensor
 
 from pyg_dagnn.graph import CSR, Ends
 from pyg_dagnn.jit.buffers import empty, view
-from pyg_dagnn.jit.compiler import for_one_signature
-from pyg_dagnn.jit.simd import Lanes, ragged, tiling
+from pyg_dagnn.jit.compiler import for_one_signature, is_cached
+from pyg_dagnn.jit.simd import MAX_TILE_BYTES, Lanes, ragged, tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import generate
 from pyg_dagnn.ops.cpu.generate import (
@@ -33,7 +34,7 @@ def forward(
     out = empty(edges.shape[0], width, dtype=operands[0].dtype)
     counts = training and formula.reduce in ('max', 'min')
     ties = empty(edges.shape[0] if counts else 0, width, dtype=out.dtype)
-    _run(_kernel(formula, TARGET, ()), edges, operands, out, ties)
+    _run(formula, TARGET, (), edges, operands, out, ties)
     return out, ties
 
 
@@ -51,13 +52,23 @@ def backward(
         matrix = edges if own == TARGET else edges.t()
         blocks = matrix.derive(schedule).blocks
         rooms = [_room(operands[n], *formula.operands[n], blocks) for n in numbers]
-        _run(_kernel(formula, own, numbers), matrix, operands, out, share, *rooms)
+        _run(formula, own, numbers, matrix, operands, out, share, *rooms)
         for n, room in zip(numbers, rooms):
             grads[n] = _gradient(room, operands[n], formula.operands[n][0], blocks)
     return grads
 
 
-def listed_forward(
+def is_on_disk(
+    formula: Formula, width: int, dtype: torch.dtype, is_unsorted: bool
+) -> bool:
+    """Whether an earlier run has compiled the forward kernel."""
+    return _was_compiled(_kernel(formula, TARGET, (), is_unsorted, width, dtype)[0])
+
+
+_was_compiled = functools.cache(is_cached)
+
+
+def unsorted_forward(
     formula: Formula,
     sources: Ends,
     targets: Ends,
@@ -66,11 +77,11 @@ def listed_forward(
 ) -> Tensor:
     """The sum of the messages, with no sort."""
     out = operands[0].new_zeros(targets.size, width)
-    _run_listed(formula, TARGET, (), sources, targets, *operands, out)
+    _run_unsorted(formula, TARGET, (), sources, targets, *operands, out)
     return out
 
 
-def listed_backward(
+def unsorted_backward(
     formula: Formula,
     sources: Ends,
     targets: Ends,
@@ -84,7 +95,7 @@ def listed_backward(
         for n, room in zip(numbers, rooms):
             if formula.operands[n][0] == own:
                 room.zero_()
-        _run_listed(formula, own, numbers, sources, targets, *operands, grad, *rooms)
+        _run_unsorted(formula, own, numbers, sources, targets, *operands, grad, *rooms)
         for n, room in zip(numbers, rooms):
             grads[n] = _gradient(room, operands[n], formula.operands[n][0], TASKS)
     return grads
@@ -121,13 +132,27 @@ def _room(x: Tensor, rows: str, columns: str, blocks: int) -> Tensor:
 
 
 @functools.cache
-def _kernel(formula: Formula, own: str, wanted: tuple[int, ...]) -> Callable[..., None]:
-    if wanted:
-        return generate.compiled(generate.backward_source(formula, own, wanted))
-    return generate.compiled(generate.forward_source(formula))
+def _kernel(
+    formula: Formula,
+    own: str,
+    wanted: tuple[int, ...],
+    is_unsorted: bool,
+    width: int,
+    dtype: torch.dtype,
+) -> tuple[Dispatcher, Callable[..., None], Lanes]:
+    """For these rows alone, so that its name on disk says whether it has compiled."""
+    if is_unsorted:
+        source = generate.unsorted_source(formula, own, wanted)
+    elif wanted:
+        source = generate.backward_source(formula, own, wanted)
+    else:
+        source = generate.forward_source(formula)
+    lanes = _lanes(width, dtype)
+    kernel = generate.compiled(f'{source}\n# {lanes} of {dtype}')
+    return kernel, for_one_signature(kernel) if is_unsorted else kernel, lanes
 
 
-def _run_listed(
+def _run_unsorted(
     formula: Formula,
     own: str,
     wanted: tuple[int, ...],
@@ -136,27 +161,26 @@ def _run_listed(
     *tensors: Tensor,
 ) -> None:
     out = tensors[len(formula.operands)]
-    run, lanes = _listed_kernel(formula, own, wanted, out.size(1), out.dtype)
+    _, run, lanes = _kernel(formula, own, wanted, True, out.size(1), out.dtype)
     threads = thread_count(sources.numbers.size * out.size(1) * len(tensors))
     size = (sources if own == SOURCE else targets).size
     run(threads, lanes, size, sources.numbers, targets.numbers, *map(view, tensors))
 
 
-@functools.cache
-def _listed_kernel(
-    formula: Formula, own: str, wanted: tuple[int, ...], width: int, dtype: torch.dtype
-) -> tuple[Callable[..., None], Lanes]:
-    run = generate.compiled(generate.listed_source(formula, own, wanted))
-    return for_one_signature(run), _lanes(width, dtype)
-
-
 def _lanes(channels: int, dtype: torch.dtype) -> Lanes:
-    width, lanes = tiling(channels, dtype.itemsize)
-    return lanes if width == channels else ragged(lanes)
+    """Without AVX-512, LLVM compares lane by lane unless there are a power of two."""
+    most = MAX_TILE_BYTES // dtype.itemsize
+    tile = min(max(1 << (channels - 1).bit_length(), 4), most)
+    if channels > most and 0 < channels % most <= most // 2:
+        tile = most // 2
+    lanes = tiling(tile, dtype.itemsize)[1]
+    return ragged(lanes) if channels % tile else lanes
 
 
 def _run(
-    kernel: Callable[..., None],
+    formula: Formula,
+    own: str,
+    wanted: tuple[int, ...],
     edges: CSR,
     operands: Sequence[Tensor],
     *results: Tensor,
@@ -164,6 +188,6 @@ def _run(
     channels = results[0].size(1)
     threads = thread_count(len(edges.col) * channels * len(operands))
     is_far = max(map(torch.numel, operands)) >= MIN_PREFETCH_SIZE
-    lanes = _lanes(channels, results[0].dtype)
+    _, kernel, lanes = _kernel(formula, own, wanted, False, channels, results[0].dtype)
     arrays = map(view, (*operands, *results))
     kernel(threads, edges.derive(schedule), is_far, lanes, *arrays)

@@ -92,7 +92,7 @@ def backward_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
     return _sweep(formula, own, results, start, fold, end, *_around(formula, wanted))
 
 
-def listed_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
+def unsorted_source(formula: Formula, own: str, wanted: tuple[int, ...]) -> str:
     """Adds the messages to `out`. If operands are `wanted`, `out` is its gradient
     instead, and theirs go to g<n>."""
     last = len(formula.operands) + len(formula.steps) - 1

@@ -337,20 +337,3 @@ def horner(
             parallel_for(_segment, len(hubs), threads, (A, previous, hubs, lanes))
         args = (A, previous, hubs, current, k < K, s, grad, gates[k], slopes[k], lanes)
         parallel_for(_horner, blocks[K - k], threads, args)
-
-
-@helper
-def _dots(
-    task: int, a: Array, i: Array, b: Array, j: Array, out: Array, lanes: Lanes
-) -> None:
-    for e in range(task * SEGMENT, min((task + 1) * SEGMENT, out.size)):
-        row = zeros(a, lanes)
-        for c in range(0, a.shape[1], length(lanes)):
-            row += load(a, i[e], c, lanes) * load(b, j[e], c, lanes)
-        out[e] = total(row)
-
-
-@kernel
-def dots(threads: int, *args: Any) -> None:
-    """out[e] = a[i[e]] . b[j[e]]"""
-    parallel_for(_dots, (args[1].size + SEGMENT - 1) // SEGMENT, threads, args)

@@ -102,14 +102,6 @@ def _product_for(
     )
 
 
-def dots(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> Tensor:
-    width, lanes = tiling(a.size(1), a.element_size())
-    left, lanes = view(a), lanes if width == a.size(1) else ragged(lanes)
-    out, threads = array(len(i), dtype=left.dtype), thread_count(len(i) * width)
-    kernels.dots(threads, left, view(i), view(b), view(j), out, lanes)
-    return tensor(out)
-
-
 def series(matrix: CSR, x: Tensor, c: Tensor, reach: Reach = None) -> Tensor:
     if reach is None and len(c) > 2 and (slab := _slab(x)):
         whole = empty(*x.shape, dtype=x.dtype)

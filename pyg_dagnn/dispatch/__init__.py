@@ -1,1 +1,0 @@
-"""What picks and runs a hop, for our layers and for `accelerate`."""

@@ -1,0 +1,1 @@
+"""What `Propagation` rests on: it picks a route, and returns that route's operator."""
