@@ -10,14 +10,15 @@ from torch.nn import Linear, Module, ReLU, Sequential
 from torch_geometric import nn
 
 from benchmarks import pyg_models
-from benchmarks.accelerated import earned
 from benchmarks.harness import Row, Work, publish, race, resume, seconds
+from pyg_dagnn.acceleration.models.comparison import with_kernels
 
 # Sources, targets and edges.
 SQUARE = [(110, 110, 440), (1000, 1000, 2200), (1500, 1500, 4500), (2000, 2000, 8000)]
 SQUARE += [(4000, 4000, 16_000), (300, 300, 20_000), (20_000, 20_000, 22_000)]
 SQUARE += [(50_000, 50_000, 5000)]
 BIPARTITE = [(25_000, 1000, 26_000), (200_000, 500, 5000), (500, 30_000, 32_000)]
+EDGE_DIM = 16
 Make = Callable[[int], Module]
 LAYERS: dict[str, tuple[Make, list[tuple[int, int, int]]]] = {
     'GCNConv': (lambda c: nn.GCNConv(c, c), SQUARE),
@@ -34,14 +35,16 @@ LAYERS: dict[str, tuple[Make, list[tuple[int, int, int]]]] = {
         lambda c: nn.EdgeConv(Sequential(Linear(2 * c, c), nn.BatchNorm(c), ReLU())),
         SQUARE + BIPARTITE,
     ),
+    'GINEConv': (lambda c: nn.GINEConv(Linear(c, c), edge_dim=EDGE_DIM), SQUARE),
+    'TransformerConv': (lambda c: nn.TransformerConv(c, c, edge_dim=EDGE_DIM), SQUARE),
     'GENConv, not fusable': (lambda c: nn.GENConv(c, c), SQUARE + BIPARTITE),
 }
-WIDTHS = (16, 128)
+WIDTHS = (16, 50, 128)
 GRAPHS = {'the same': 1, 'a new one': 3}  # at each call
 
 
 def run(layer: str, shape: str, channels: int, graph: str) -> Row:
-    """Forward and backward, once a layer has earned its kernels."""
+    """Forward and backward, once a layer has compiled its kernels."""
     torch.manual_seed(0)
     sources, targets, edges = map(int, shape.split())
     x: Tensor | tuple[Tensor, Tensor] = torch.randn(sources, channels).requires_grad_()
@@ -54,10 +57,12 @@ def run(layer: str, shape: str, channels: int, graph: str) -> Row:
 
     def work(model: Module) -> Work:
         turns = cycle(graphs)
-        return lambda: model(x, next(turns)).sum().backward()
+        return lambda: model(x, next(turns), *edge_attr).sum().backward()
 
     plain = LAYERS[layer][0](channels)
-    works = {'ours': work(earned(plain)), 'PyG': work(plain)}
+    has_edge_attr = layer in ('GINEConv', 'TransformerConv')
+    edge_attr = [torch.randn(edges, EDGE_DIM)] if has_edge_attr else []
+    works = {'ours': work(with_kernels(plain)), 'PyG': work(plain)}
     ms = race(works, rounds=int(min(max(0.25 / seconds(works['PyG']), 5), 100)), turn=0)
     return {'ratio': ms['PyG'] / ms['ours']}
 
