@@ -51,7 +51,7 @@ class Net(torch.nn.Module):
 
 model = Net(data.num_features, int(data.y.max()) + 1)
 if not args.plain:
-    model = pyg_dagnn.accelerate(model, dropout=False)  # torch's masks, so PyG's losses
+    model = pyg_dagnn.accelerate(model)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
 
 best_val = test = 0
