@@ -185,7 +185,7 @@ def splat(_: object, number: types.Number, like: Row) -> tuple[Signature, Genera
         args: Sequence[ir.Value],
     ) -> ir.Value:
         value = context.cast(builder, args[0], number, like.dtype)
-        return repeated(builder, value, like.count)
+        return repeated(builder, value, like.room)
 
     return like(number, like), generate
 
@@ -199,8 +199,8 @@ def first(_: object, row: Row, count: types.Integer) -> tuple[Signature, Generat
     ) -> ir.Value:
         if not row.ragged:
             return args[0]
-        places = ir.VectorType(args[1].type, row.count)(list(range(row.count)))
-        inside = builder.icmp_signed('<', places, repeated(builder, args[1], row.count))
+        places = ir.VectorType(args[1].type, row.room)(list(range(row.room)))
+        inside = builder.icmp_signed('<', places, repeated(builder, args[1], row.room))
         return builder.select(inside, args[0], args[0].type(None))
 
     return row(row, count), generate

@@ -63,6 +63,9 @@ def _count(lanes: Any) -> int:
 class Row(types.Type):
     def __init__(self, dtype: Any, lanes: Any) -> None:
         self.dtype, self.count = dtype, _count(lanes)
+        # Around a loop, LLVM keeps a vector of any other size one number at a time.
+        # So a row has room for a power of two, and what is beyond `count` is ignored.
+        self.room = 1 << (self.count - 1).bit_length()
         self.ragged = isinstance(lanes.dtype, types.Integer)
         super().__init__(f'Row({dtype} x {self.count}{"?" * self.ragged})')
 
@@ -71,7 +74,7 @@ class Row(types.Type):
 class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: Row) -> None:
         number = manager.lookup(row.dtype).get_value_type()
-        super().__init__(manager, row, ir.VectorType(number, row.count))
+        super().__init__(manager, row, ir.VectorType(number, row.room))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -89,8 +92,9 @@ def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> 
     matrix = context.make_array(signature.args[0])(context, builder, args[0])
     j = context.cast(builder, args[2], signature.args[2], types.int64)
     left = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), j), _I32)
-    lane = ir.VectorType(_I32, row.count)(list(range(row.count)))
-    mask = builder.icmp_signed('<', lane, repeated(builder, left, row.count))
+    places = [n if n < row.count else 2**31 - 1 for n in range(row.room)]
+    lane = ir.VectorType(_I32, row.room)(places)
+    mask = builder.icmp_signed('<', lane, repeated(builder, left, row.room))
     vector = context.get_value_type(row)
     address = _address(context, builder, signature, args)
     operands = [builder.bitcast(address, vector.as_pointer()), _I32(4), mask]
@@ -99,7 +103,7 @@ def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> 
         if signature.return_type == row
         else ('store', ir.VoidType(), [args[3], *operands])
     )
-    name = f'llvm.masked.{verb}.v{row.count}f{row.dtype.bitwidth}.p0'
+    name = f'llvm.masked.{verb}.v{row.room}f{row.dtype.bitwidth}.p0'
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(
         cgutils.get_or_insert_function(builder.module, kind, name), operands
@@ -160,8 +164,9 @@ def load(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
         if row.ragged:
             return _masked(context, builder, signature, args, row)
         address = _address(context, builder, signature, args)
-        address = builder.bitcast(address, context.get_value_type(row).as_pointer())
-        return builder.load(address, align=4)
+        kind = ir.VectorType(context.get_value_type(row.dtype), row.count)
+        numbers = builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
+        return _widened(builder, numbers, row)
 
     return row(matrix, i, j, lanes), generate
 
@@ -174,8 +179,10 @@ def store(_: Any, matrix: Any, i: Any, j: Any, row: Any) -> Any:
         if row.ragged:
             return _store_ragged(context, builder, signature, args, row)
         address = _address(context, builder, signature, args)
-        address = builder.bitcast(address, args[3].type.as_pointer())
-        builder.store(args[3], address, align=4)
+        numbers = _pick(builder, args[3], range(row.count))
+        builder.store(
+            numbers, builder.bitcast(address, numbers.type.as_pointer()), align=4
+        )
 
     return types.void(matrix, i, j, row), generate
 
@@ -224,6 +231,12 @@ def _pick(builder: Any, vector: Any, places: Any) -> Any:
     return builder.shuffle_vector(vector, vector, picks)
 
 
+def _widened(builder: ir.IRBuilder, numbers: ir.Value, row: Row) -> ir.Value:
+    """With zeros up to the row's room."""
+    places = ir.VectorType(_I32, row.room)([min(n, row.count) for n in range(row.room)])
+    return builder.shuffle_vector(numbers, numbers.type(None), places)
+
+
 def _sum(builder: Any, vector: Any) -> Any:
     """The sum of a vector's numbers, as a vector of one."""
     count = min(vector.type.count, 8)
@@ -244,7 +257,9 @@ def total(_: Any, row: Any) -> Any:
     """The sum of a row's numbers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(_sum(builder, args[0]), _I32(0))
+        return builder.extract_element(
+            _sum(builder, _pick(builder, args[0], range(row.count))), _I32(0)
+        )
 
     return row.dtype(row), generate
 
@@ -255,14 +270,14 @@ def totals(_: Any, row: Any, parts: Any) -> Any:
     result = Row(row.dtype, parts)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        folded = _pick(builder, args[0], range(row.count))
         if result.count == 1:
-            return _sum(builder, args[0])
-        folded = args[0]
+            return _sum(builder, folded)
         while (count := folded.type.count) > result.count:
             half = count // result.count // 2  # of a part: whole registers, at first
             halves = ([n for n in range(count) if n // half % 2 == k] for k in (0, 1))
             folded = builder.fadd(*(_pick(builder, folded, side) for side in halves))
-        return folded
+        return _widened(builder, folded, result)
 
     return result(row, parts), generate
 
@@ -271,7 +286,7 @@ def totals(_: Any, row: Any, parts: Any) -> Any:
 def spread(_: Any, row: Any, lanes: Any) -> Any:
     """A longer row, with each number repeated over its part."""
     result = Row(row.dtype, lanes)
-    places = [n * row.count // result.count for n in range(result.count)]
+    places = [n * row.count // result.count % row.count for n in range(result.room)]
     return result(row, lanes), lambda _, builder, __, args: _pick(
         builder, args[0], places
     )
@@ -320,7 +335,7 @@ def _define(python_operator: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (left, row), (a, b) = signature.args, args
         if left != row:  # a scalar: repeat it in every lane
-            a = repeated(builder, context.cast(builder, a, left, row.dtype), row.count)
+            a = repeated(builder, context.cast(builder, a, left, row.dtype), row.room)
         # `contract` allows fused multiply-adds and assumes nothing about NaN.
         return getattr(builder, instruction)(a, b, flags=['contract'])
 

@@ -168,7 +168,7 @@ def _run_unsorted(
 
 
 def _lanes(channels: int, dtype: torch.dtype) -> Lanes:
-    """Without AVX-512, LLVM compares lane by lane unless there are a power of two."""
+    """A power of two, since a formula is computed on all of a row's room."""
     most = MAX_TILE_BYTES // dtype.itemsize
     tile = min(max(1 << (channels - 1).bit_length(), 4), most)
     if channels > most and 0 < channels % most <= most // 2:
