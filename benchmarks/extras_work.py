@@ -24,7 +24,7 @@ from torch import Tensor
 from torch_geometric import nn
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.datasets import Planetoid, TUDataset
-from torch_geometric.loader import NeighborLoader
+from torch_geometric.loader import NeighborLoader, ShaDowKHopSampler
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.utils import segment
 
@@ -93,6 +93,29 @@ def clouds(name: str, width: int, **options: float) -> Work:
     return partial(getattr(torch_cluster, name), x, batch=batch, **options)
 
 
+def uneven(name: str, sizes: list[int], width: int, **options: float) -> Work:
+    """With a width of 1, the points lie in order along a line in space."""
+    import torch_cluster
+
+    batch = torch.repeat_interleave(torch.tensor(sizes))
+    x = torch.rand(len(batch), width)
+    if width == 1:
+        x = x.sort(0).values.repeat(1, 3)
+    return partial(getattr(torch_cluster, name), x, batch=batch, **options)
+
+
+def shadow() -> Work:
+    index, nodes = crawl_edges()
+    sampler = ShaDowKHopSampler(Data(edge_index=index, num_nodes=nodes), 2, 10)
+    seeds = cycle(torch.randperm(nodes)[: 64 * 256].view(-1, 256).tolist())
+    return lambda: sampler.collate_fn(next(seeds))
+
+
+def forked_epoch() -> Work:
+    loader = NeighborLoader(pubmed(), FAN_OUT, batch_size=SEEDS, num_workers=2)
+    return lambda: sum(1 for _ in loader)
+
+
 def molecules() -> Work:
     """128 clouds of Mutagenicity's sizes, as dense as atoms are, with a cut at 5 Å."""
     import torch_cluster
@@ -155,8 +178,16 @@ AGAINST_REAL: dict[str, Callable[[], Work]] = {
     'NeighborLoader': homogeneous,
     'NeighborLoader, heterogeneous': heterogeneous,
     'NeighborLoader, temporal': partial(homogeneous, time_attr='time'),
+    'NeighborLoader, forked workers': forked_epoch,
+    'ShaDow': shadow,
     'knn_graph, 3 dimensions': partial(clouds, 'knn_graph', 3, k=20),
     'knn_graph, 64 dimensions': partial(clouds, 'knn_graph', 64, k=20),
+    'knn_graph, in order on a line': partial(uneven, 'knn_graph', [16_000], 1, k=100),
+    'knn_graph, lopsided': partial(uneven, 'knn_graph', [93_000, *[1000] * 7], 3, k=20),
+    'knn_graph, 7 dimensions': partial(uneven, 'knn_graph', [50_000], 7, k=20),
+    'radius_graph, no limit': partial(
+        uneven, 'radius_graph', [16_000] * 8, 3, r=0.05, max_num_neighbors=100_000
+    ),
     'fps': partial(clouds, 'fps', 3, ratio=0.5),
     'radius_graph': molecules,
     'random_walk': partial(walks, 1.0, 1.0),

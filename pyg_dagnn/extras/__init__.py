@@ -46,11 +46,13 @@ def supply() -> Finder:
     ours = Finder()
     sys.meta_path.insert(0, ours)
 
-    def keep_pygs_own_code() -> None:
-        from pyg_dagnn.extras import unchanged
+    def adapt_pyg() -> None:
+        from pyg_dagnn.extras import forking, unchanged
 
         unchanged.keep(ours)
+        if 'pyg_lib' in ours.supplied():
+            forking.load_kernels_first()
 
-    after_import('torch_geometric', keep_pygs_own_code)
+    after_import('torch_geometric', adapt_pyg)
     import_in_children(f'{__name__}.in_worker')
     return ours

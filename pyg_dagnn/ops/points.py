@@ -1,6 +1,7 @@
 """Near and far points in clouds, of which `ptr` has the offsets. It runs on the CPU."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,18 @@ from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu import point_kernels as kernels
 from pyg_dagnn.ops.cpu.point_kernels import TILE
 
-MIN_TREE_POINTS = 16384  # in a cloud; fewer are all compared sooner
-MAX_TREE_DIMENSIONS = 6  # with more, a tree visits most of its leaves
+# A cloud is all compared sooner than a tree finds k in it, unless it has so many
+# points,
+MIN_TREE_POINTS = 16384
+TREE_POINTS_PER_NEIGHBOUR = 400  # and so many for each of the k,
+TREE_DIMENSIONS = 5  # and twice as many for each dimension beyond these.
+MAX_FOUND = 1 << 22  # places for neighbours at a time
+USUAL_BALL = 128  # points; room for more is made only once a ball has them
 MAX_CROWDING = 8  # a ball with so many times the points wanted is scanned sooner
 TASKS_PER_THREAD = 8  # so that clouds of unequal size are shared out evenly
+
+
+Found = tuple[int, Array, Array]  # the first query, their rows of points, and lengths
 
 
 class _Clouds(NamedTuple):
@@ -93,17 +102,28 @@ def _pairs(
     k = min(k, largest)
     if k == 0:
         return x.new_empty(2, 0, dtype=torch.int64)
-    is_for_tree = len(x) >= MIN_TREE_POINTS * (len(ptr) - 1)
-    search = (
-        _by_tree
-        if is_for_tree and points.shape[1] <= MAX_TREE_DIMENSIONS
-        else _by_tiles
-    )
     own = np.arange(len(y)) if skip_self else np.full(len(y), -1)
-    found, count = search(_Clouds(points, ptr, queries, query_ptr, own), k, r)
-    out = array(2, int(count.sum()), dtype=np.int64)
-    kernels.pairs(found, count, out)
-    return tensor(out).to(x.device)
+    parts = []
+    for first, found, count in _search(
+        _Clouds(points, ptr, queries, query_ptr, own), k, r
+    ):
+        parts.append(array(2, int(count.sum()), dtype=np.int64))
+        kernels.pairs(first, found, count, parts[-1])
+    out = tensor(parts[0]) if len(parts) == 1 else torch.cat([*map(tensor, parts)], 1)
+    return out.to(x.device)
+
+
+def _search(clouds: _Clouds, k: int, r: float | None) -> Iterator[Found]:
+    """Large clouds by a tree, and each stretch of the others by tiles."""
+    points, ptr, queries, query_ptr, _ = clouds
+    least = max(MIN_TREE_POINTS, 0 if r is not None else TREE_POINTS_PER_NEIGHBOUR * k)
+    least <<= min(max(points.shape[1] - TREE_DIMENSIONS, 0), 24)
+    done, by_tiles = 0, _Tiles(clouds, k, r)
+    for cloud in np.flatnonzero(np.diff(ptr[: len(query_ptr)]) >= least):
+        yield from by_tiles(done, query_ptr[cloud])
+        yield from _by_tree(by_tiles, int(cloud))
+        done = query_ptr[cloud + 1]
+    yield from by_tiles(done, len(queries))
 
 
 def closest(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> Tensor:
@@ -188,44 +208,73 @@ def _columns(points: Array) -> Array:
     return columns
 
 
-def _by_tiles(clouds: _Clouds, k: int, r: float | None) -> tuple[Array, Array]:
-    points, ptr, queries, query_ptr, own = clouds
-    largest, kind = int(np.diff(ptr).max()), np.finfo(points.dtype)
-    threads = thread_count(len(queries) * max(largest, TILE) * points.shape[1])
-    tasks = threads * TASKS_PER_THREAD
-    distance = np.empty((tasks, largest + 2 * TILE), kind.dtype)
-    best = np.empty((tasks, k + TILE), kind.dtype)
-    squared = float(kind.max) if r is None else min(r * r, float(kind.max))
-    bound = np.nextafter(kind.dtype.type(squared), -kind.max)
-    found = np.empty((len(queries), k), np.int32)
-    count = np.empty(len(queries), np.int64)
-    given = (_columns(points), ptr, queries, query_ptr, bound, own, r is not None)
-    kernels.search(threads, kernels.Search(*given, found, count, distance, best))
-    return found, count
+class _Tiles:
+    """Compares some queries with all the points of their clouds."""
+
+    def __init__(self, clouds: _Clouds, k: int, r: float | None) -> None:
+        self.clouds, self.k, self.r = clouds, k, r
+        self.columns = _columns(clouds.points)
+
+    def __call__(self, start: int, stop: int) -> Iterator[Found]:
+        (points, ptr, queries, query_ptr, own), k, r = self.clouds, self.k, self.r
+        largest, kind = int(np.diff(ptr).max()), np.finfo(points.dtype)
+        squared = float(kind.max) if r is None else min(r * r, float(kind.max))
+        bound = np.nextafter(kind.dtype.type(squared), -kind.max)
+        width, low = k if r is None else min(k, USUAL_BALL), start
+        while low < stop:
+            high = min(low + max(MAX_FOUND // width, 1), stop)
+            threads = thread_count((high - low) * max(largest, TILE) * points.shape[1])
+            tasks = threads * TASKS_PER_THREAD
+            distance = np.empty((tasks, largest + 2 * TILE), kind.dtype)
+            best = np.empty((tasks, width + TILE), kind.dtype)
+            found = np.empty((high - low, width), np.int32)
+            count = np.empty(high - low, np.int64)
+            wanted = queries[low:high], query_ptr - low, bound, own[low:high]
+            results = found, count, distance, best
+            kernels.search(
+                threads,
+                kernels.Search(self.columns, ptr, *wanted, r is not None, *results),
+            )
+            if width < k and count.max() == width:
+                width = min(4 * width, k)  # and these queries again
+            else:
+                yield low, found, count
+                low = high
 
 
-def _by_tree(clouds: _Clouds, k: int, r: float | None) -> tuple[Array, Array]:
+def _by_tree(by_tiles: _Tiles, cloud: int) -> Iterator[Found]:
     from scipy.spatial import KDTree
 
-    points, ptr, queries, query_ptr, own = clouds
-    workers, parts = torch.get_num_threads(), []
-    for start, stop, low, high in zip(ptr, ptr[1:], query_ptr, query_ptr[1:]):
-        tree, wanted = KDTree(points[start:stop]), queries[low:high]
-        most, reach = k + 1, math.inf if r is None else r
-        if r is not None:
-            sizes = tree.query_ball_point(
-                wanted, r, workers=workers, return_length=True
-            )
-            most = sizes.max(initial=1)
-            if most > MAX_CROWDING * k:
-                return _by_tiles(clouds, k, r)
+    (points, ptr, queries, query_ptr, own), k, r = (
+        by_tiles.clouds,
+        by_tiles.k,
+        by_tiles.r,
+    )
+    start, stop = ptr[cloud : cloud + 2]
+    tree, workers = (
+        KDTree(points[start:stop], 32, balanced_tree=False),
+        torch.get_num_threads(),
+    )
+    most, reach = k + 1, math.inf if r is None else r
+    if r is not None:
+        wanted = queries[query_ptr[cloud] : query_ptr[cloud + 1]]
+        most = tree.query_ball_point(
+            wanted, r, workers=workers, return_length=True
+        ).max(initial=1)
+        if most > min(MAX_CROWDING * k, (stop - start) / TREE_POINTS_PER_NEIGHBOUR):
+            yield from by_tiles(*query_ptr[cloud : cloud + 2])
+            return
+    size = max(MAX_FOUND // most, 1)
+    for low in range(query_ptr[cloud], query_ptr[cloud + 1], size):
+        high = min(low + size, query_ptr[cloud + 1])
         nth = np.arange(most) + 1
-        _, index = tree.query(wanted, nth, distance_upper_bound=reach, workers=workers)
+        _, index = tree.query(
+            queries[low:high], nth, distance_upper_bound=reach, workers=workers
+        )
         index = start + (index if r is None else np.sort(index, axis=1))
         keep = (index < stop) & (index != own[low:high, None])
         keep &= keep.cumsum(1) <= k
-        parts.append((index[keep], keep.sum(1)))
-    index, count = map(np.concatenate, zip(*parts))
-    found = np.empty((len(queries), count.max()), np.int32)
-    found[np.arange(found.shape[1]) < count[:, None]] = index
-    return found, count
+        count = keep.sum(1)
+        found = np.empty((high - low, most), np.int32)
+        found[np.arange(most) < count[:, None]] = index[keep]
+        yield low, found, count

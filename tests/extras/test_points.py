@@ -13,8 +13,11 @@ from pyg_dagnn.ops import points, splines
 @pytest.fixture(params=['tiles', 'tree'])
 def search(request, monkeypatch, set_threads):
     set_threads(2)
+    monkeypatch.setattr(points, 'USUAL_BALL', 2)
     if request.param == 'tree':
         monkeypatch.setattr(points, 'MIN_TREE_POINTS', 1)
+        monkeypatch.setattr(points, 'TREE_POINTS_PER_NEIGHBOUR', 1)
+        monkeypatch.setattr(points, 'MAX_FOUND', 500)
 
 
 def clouds(*sizes, width=3, dtype=torch.float64):
@@ -179,3 +182,18 @@ def test_layers_that_build_their_graph(make):
 def test_bad_input_is_named(call, words):
     with pytest.raises(ValueError, match=words):
         call(torch.rand(4, 3))
+
+
+@pytest.mark.parametrize('k', [5, 49, 100, 300])
+def test_many_neighbours_of_points_in_order(k, monkeypatch):
+    """One cloud goes to the tree, between two that do not."""
+    monkeypatch.setattr(points, 'MIN_TREE_POINTS', 800)
+    monkeypatch.setattr(points, 'TREE_POINTS_PER_NEIGHBOUR', 1)
+    x, ptr = (
+        clouds(2000, width=1)[0].sort(0).values,
+        torch.tensor([0, 700, 1600, 2000]),
+    )
+    found = points.nearest(x, x, ptr, ptr, k)[1].view(-1, k)
+    for low, high in zip(ptr, ptr[1:]):
+        want = (x[low:high] - x[low:high].t()).abs().topk(k, largest=False).indices
+        assert found[low:high].equal(low + want)

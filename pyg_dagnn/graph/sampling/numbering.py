@@ -20,7 +20,7 @@ class Numbering:
     def __init__(self, space: int) -> None:
         self._space = space
         self._keys = np.empty(0, np.int64)
-        self._slots = np.full(1, -1, np.int32)
+        self.slots = np.full(1, -1, np.int32)
         self.size = 0
 
     @property
@@ -31,18 +31,18 @@ class Numbering:
         """Give each key a new place. One that comes twice is found at its first."""
         self._make_room(len(keys))
         self._keys[self.size : self.size + len(keys)] = keys
-        _enter(self._slots, self._keys, self.size, self.size + len(keys))
+        _enter(self.slots, self._keys, self.size, self.size + len(keys))
         self.size += len(keys)
 
     def add(self, keys: Array) -> Array:
         """Replace each key by its place, which is new if the key is."""
         self._make_room(min(len(keys), self._space))
-        self.size = _add(self._slots, self._keys, self.size, keys)
+        self.size = _add(self.slots, self._keys, self.size, keys)
         return keys
 
     def find(self, keys: Array) -> Array:
         """Replace each key by its place, or by -1."""
-        _find(self._slots, self._keys, keys)
+        _find(self.slots, self._keys, keys)
         return keys
 
     def _make_room(self, more: int) -> None:
@@ -52,14 +52,14 @@ class Numbering:
             self._keys[: self.size] = old
         # With a slot for every key there are no collisions, so it need not be larger.
         slots = 1 << min(3 * most // 2, self._space).bit_length()
-        if slots > len(self._slots):
-            self._slots = array(slots, dtype=np.int32)
-            self._slots.fill(-1)
-            _enter(self._slots, self._keys, 0, self.size)
+        if slots > len(self.slots):
+            self.slots = array(slots, dtype=np.int32)
+            self.slots.fill(-1)
+            _enter(self.slots, self._keys, 0, self.size)
 
 
 @helper
-def _slot(slots: Array, keys: Array, key: int) -> np.int64:
+def slot_of(slots: Array, keys: Array, key: int) -> np.int64:
     """The key's slot, or the free one where it belongs.
 
     Nodes with nearby numbers get nearby slots, as they are often sampled together.
@@ -74,7 +74,7 @@ def _slot(slots: Array, keys: Array, key: int) -> np.int64:
 @kernel
 def _enter(slots: Array, keys: Array, start: int, stop: int) -> None:
     for place in range(start, stop):
-        slot = _slot(slots, keys, keys[place])
+        slot = slot_of(slots, keys, keys[place])
         if slots[slot] < 0:
             slots[slot] = place
 
@@ -83,7 +83,7 @@ def _enter(slots: Array, keys: Array, start: int, stop: int) -> None:
 def _add(slots: Array, keys: Array, size: int, new: Array) -> int:
     table, known = pointer(slots), pointer(keys)
     for n in range(new.size):
-        slot = _slot(slots, keys, new[n])
+        slot = slot_of(slots, keys, new[n])
         if table[slot] < 0:
             table[slot], known[size] = size, new[n]
             size += 1
@@ -94,4 +94,4 @@ def _add(slots: Array, keys: Array, size: int, new: Array) -> int:
 @kernel
 def _find(slots: Array, keys: Array, wanted: Array) -> None:
     for n in range(wanted.size):
-        wanted[n] = slots[_slot(slots, keys, wanted[n])]
+        wanted[n] = slots[slot_of(slots, keys, wanted[n])]

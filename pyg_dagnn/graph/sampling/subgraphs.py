@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import MAX_NODES, check_range
 from pyg_dagnn.graph.rows import as_indices
 from pyg_dagnn.graph.sampling.draws import NO_EDGES, Relation, Rule, draw, numbers
+from pyg_dagnn.graph.sampling.induced import induced
 from pyg_dagnn.graph.sampling.numbering import NODE, NODE_BITS, Numbering
 from pyg_dagnn.jit.buffers import tensor
 from pyg_dagnn.jit.compiler import Array
@@ -125,6 +126,10 @@ class Subgraph:
         """The edges between its nodes, among all of each row or `count` of it."""
         relation = self.relations[name]
         keys, size = self._nodes[relation.target].keys, self._sizes[relation.source]
+        if count < 0:
+            found = induced(relation, keys, self._nodes[relation.source], size)
+            source, target, entry = map(tensor, found)
+            return source, target, entry
         edges = draw(relation, keys, 0, count, Rule(), size)
         inside = np.flatnonzero(self._nodes[relation.source].find(edges.source) >= 0)
         source, target, entry = (tensor(part[inside]) for part in edges)

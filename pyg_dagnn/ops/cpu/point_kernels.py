@@ -26,6 +26,7 @@ from pyg_dagnn.jit.threads import parallel_for
 
 TILE = 64
 _LANES = (False,) * (TILE // 4)
+_PART = 48  # of the k nearest, for one row of lanes
 _ONE = np.uint64(1)
 
 
@@ -61,13 +62,23 @@ def _at_most(bound: float, row: Row) -> np.uint64:
 
 @helper
 def _kth_bound(distance: Array, task: int, size: int, k: int, scratch: Array) -> float:
-    """At least k distances are no greater than the k-th of the lanes' least ones."""
-    least = load(distance, task, 0, _LANES)
-    for first in range(TILE, size, TILE):
-        row = load(distance, task, first, _LANES)
-        least = by_sign(least - row, row, least)
+    """At least k distances are no greater. A large k takes sets of tiles."""
+    parts, bound = (k + _PART - 1) // _PART, 0.0
+    if (parts + 1) * TILE > size:
+        return math.inf
+    for part in range(parts):
+        least = load(distance, task, part * TILE, _LANES)
+        for first in range((part + parts) * TILE, size, parts * TILE):
+            row = load(distance, task, first, _LANES)
+            least = by_sign(least - row, row, least)
+        bound = max(bound, _kth_lane(least, (k + parts - 1) // parts, scratch, task))
+    return bound
+
+
+@helper
+def _kth_lane(least: Row, k: int, scratch: Array, task: int) -> float:
     store(scratch, task, 0, least)
-    rank, one = zeros(distance, _LANES), splat(1, least)
+    rank, one = zeros(scratch, _LANES), splat(1, least)
     for n in range(TILE):
         rank += where_positive(least - splat(scratch[task, n], least), one)
     lanes, bound = _at_most(k - 1, rank), 0.0
@@ -75,6 +86,18 @@ def _kth_bound(distance: Array, task: int, size: int, k: int, scratch: Array) ->
         bound = max(bound, scratch[task, np.int64(trailing_zeros(lanes))])
         lanes &= lanes - _ONE
     return bound
+
+
+@helper
+def _make_room(best: Array, found: Array, last: int, distance: float) -> int:
+    """Points that come in order go a long way: bisect, and move the rest at once."""
+    at = np.searchsorted(best[:last], distance, 'right')
+    distances, points = pointer(best), pointer(found)
+    for n in range(last, at, -1):
+        distances[n] = distances[n - 1]
+    for n in range(last, at, -1):
+        points[n] = points[n - 1]
+    return int(at)
 
 
 @helper
@@ -87,9 +110,7 @@ def _search_one(task: int, S: Search, i: int, start: int, size: int) -> int:
     store(S.distance, task, size, splat(math.inf, zeros(S.columns, _LANES)))
     if start <= S.own[i] < start + size:
         distance[S.own[i] - start] = math.inf
-    bound, count = S.bound, 0
-    if k < TILE < size:
-        bound = min(bound, _kth_bound(S.distance, task, size, k, S.best))
+    bound, count = min(S.bound, _kth_bound(S.distance, task, size, k, S.best)), 0
     for first in range(0, size, TILE):
         near = _at_most(bound, load(S.distance, task, first, _LANES))
         while near:
@@ -97,6 +118,8 @@ def _search_one(task: int, S: Search, i: int, start: int, size: int) -> int:
             near &= near - _ONE
             at = min(count, k - 1)
             if count < k or distance[j] < best[at]:
+                if at > _PART and distance[j] < best[at - _PART]:
+                    at = _make_room(S.best[task], S.found[i], at, distance[j])
                 while at and distance[j] < best[at - 1]:
                     best[at], found[at] = best[at - 1], found[at - 1]
                     at -= 1
@@ -141,13 +164,13 @@ def search(threads: int, S: Search) -> None:
 
 
 @kernel
-def pairs(found: Array, count: Array, out: Array) -> None:
-    """A column of `out` for each query and each point that it has found."""
+def pairs(first: int, found: Array, count: Array, out: Array) -> None:
+    """A column of `out` for each point that a query has found, from query `first`."""
     queries, points, e = pointer(out[0]), pointer(out[1]), 0
     for i in range(count.size):
         row = pointer(found[i])
         for n in range(count[i]):
-            queries[e], points[e] = i, row[n]
+            queries[e], points[e] = first + i, row[n]
             e += 1
 
 
