@@ -15,12 +15,14 @@ from benchmarks import (
     grand_epoch,
     layers,
     messages,
+    overrides,
     series,
 )
 from benchmarks.harness import Row, publish, read, write
 from benchmarks.runs import PLANETOID
 
 ACCELERATE, BATCHES, EXTRAS = 'accelerate: ', 'batches: ', 'extras: '
+OVERRIDES = 'overrides: '
 WORK: dict[str, Callable[[str], Iterator[Row]]] = {
     **{f'Epoch, {name}': partial(epochs.epoch, name) for name in PLANETOID},
     **{f'DAGNNProp, {name}': partial(layers.dagnn_prop, name) for name in layers.PROPS},
@@ -50,6 +52,7 @@ WORK: dict[str, Callable[[str], Iterator[Row]]] = {
         for name, work in (accelerated.WORK | messages.WORK).items()
     },
     **{BATCHES + name: work for name, work in batches.WORK.items()},
+    **{OVERRIDES + name: work for name, work in overrides.WORK.items()},
     **{EXTRAS + name: work for name, work in extras.WORK.items()},
 }
 # Only here is it in doubt whether a second thread pays.
@@ -76,7 +79,7 @@ def main(arguments: list[str]) -> None:
         others = [row for row in rows if not key.items() <= row.items()]
         if threads != counts[0] and work not in SHORT_HOPS:
             continue
-        if work.startswith(EXTRAS) and not on_cpu:
+        if work.startswith((EXTRAS, OVERRIDES)) and not on_cpu:
             continue
         if args.only in work and not (args.resume and len(others) < len(rows)):
             print(work, threads, flush=True)
@@ -91,7 +94,8 @@ def main(arguments: list[str]) -> None:
 
     for threads, group in groupby(read(name), lambda row: row['threads']):
         works = [list(same) for _, same in groupby(group, lambda row: row['work'])]
-        lines = {ACCELERATE: against_each, BATCHES: against_one, EXTRAS: against_one}
+        lines = {ACCELERATE: against_each}
+        lines |= dict.fromkeys((BATCHES, OVERRIDES, EXTRAS), against_one)
         for prefix, line in lines.items():
             chosen = [rows for rows in works if rows[0]['work'].startswith(prefix)]
             if chosen:

@@ -68,7 +68,7 @@ def load_ipython_extension(_: object) -> None:
             stacklevel=2,
         )
     process = f'{__name__}.acceleration.models.process'
-    after_import('torch_geometric', lambda: importlib.import_module(process).start())
+    after_import('torch', lambda: importlib.import_module(process).start())
 
 
 def __getattr__(name: str) -> object:

@@ -4,11 +4,11 @@ Work is counted and never timed, so a call takes the same route in every run.
 """
 
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor
-from torch_geometric.data import Data
 
 
 @dataclass
@@ -43,6 +43,27 @@ _NEW = 'the graph is too small to sort anew at each call'
 CALL = Threshold("its arguments' `size_of`", _TOO_SMALL, least=2000)
 # torch has drawn fewer before our kernel has begun.
 DRAWS = Threshold('random numbers', least=8192)
+# The same for a sample of negative edges.
+SAMPLE = Threshold('draws', least=256)
+# The same for indexing by a mask.
+MASK = Threshold('flags', least=8192)
+
+# torch's sparse products
+
+# For COO and CSC, torch is done with less before we have found our copy.
+COO_PRODUCT = Threshold('entries × (channels + `EDGE`)', least=200_000)
+# torch multiplies CSR well, so only wide rows repay comparing it with our copy.
+CSR_PRODUCT = Threshold('entries × (channels - `EDGE`)', least=10_000_000)
+
+# A gradient's rows of zeros
+
+# A smaller product is done before they have been found.
+ZERO_ROWS = Threshold('multiply-adds', least=30_000_000)
+ZERO_ROWS_HOP = Threshold('entries × channels', least=2_000_000)
+# With more, copying them out and back takes what the dense product saves.
+USED_ROWS = Threshold('the share of rows that are not zero', most=0.4)
+# From more, a hop that writes all over its result is no faster than the usual one.
+USED_ROWS_HOP = Threshold('the share of rows that are not zero', most=0.15)
 
 # Sparse features
 
@@ -137,10 +158,16 @@ def size_of(values: Iterable[object]) -> float:
             own = size_of(value)
         elif isinstance(value, dict):
             own = size_of(value.values())
-        elif isinstance(value, Data):
-            own = size_of(value._store._mapping.values())
+        elif _is_data(value):
+            own = size_of(vars(value)['_store']._mapping.values())
         else:
             return math.inf
         if own > size:
             size = own
     return size
+
+
+def _is_data(value: object) -> bool:
+    """Without importing PyG, which a script may never do."""
+    pyg = sys.modules.get('torch_geometric.data.data')
+    return isinstance(value, getattr(pyg, 'Data', ()))

@@ -29,12 +29,14 @@ _PRIVATE = {
         _C._dispatch_tls_is_dispatch_key_excluded _C._set_throw_on_mutable_data_ptr
         _C._dispatch_tls_is_dispatch_key_included _C._is_torch_function_enabled
         _C._dispatch_tls_set_dispatch_key_included _C._disabled_torch_function_impl
-        _foreach_add_ _fused_adam_
+        _disable_dynamo _foreach_add_ _fused_adam_
         _convert_indices_from_coo_to_csr autograd.forward_ad._current_level
         _functorch.pyfunctorch.temporarily_clear_interpreter_stack
         utils._python_dispatch.is_in_torch_dispatch_mode utils._pytree.tree_leaves
     """.split(),
-    Tensor: '_base _indices _make_wrapper_subclass _use_count _version'.split(),
+    Tensor: """
+        _base _indices _make_wrapper_subclass _nnz _use_count _values _version
+    """.split(),
     Module(): [
         *'_buffers _call_impl _compiled_call_impl _modules _parameters'.split(),
         *(f'_{name}' for name in _HOOKS),
@@ -87,6 +89,7 @@ ON_CPU = Keys(torch.DispatchKey.CPU)
 OUR_KEY = 'DeferredInit'
 SUBCLASS_KEY = 'PythonTLSSnapshot'  # which only tensors with `__torch_dispatch__` have
 _OUR_KEY = cast(torch.DispatchKey, torch._C._parse_dispatch_key(OUR_KEY))
+without_dynamo = torch._disable_dynamo  # which imports it only at the first call
 _KEPT: list[object] = []
 has_our_key = partial(torch._C._dispatch_tls_is_dispatch_key_included, _OUR_KEY)
 set_our_key = partial(torch._C._dispatch_tls_set_dispatch_key_included, _OUR_KEY)
@@ -144,7 +147,8 @@ class without_overrides:
 is_batched = torch._C._functorch.is_legacy_batchedtensor
 leaves = torch.utils._pytree.tree_leaves
 rows_to_offsets = torch._convert_indices_from_coo_to_csr
-uncoalesced_indices = Tensor._indices
+entries = Tensor._nnz
+uncoalesced_indices, uncoalesced_values = Tensor._indices, Tensor._values
 NO_OVERRIDE = torch._C._disabled_torch_function_impl
 SAME_KIND = '_has_compatible_shallow_copy_type'  # which `x.data = y` asks first
 

@@ -62,6 +62,11 @@ class CSR:
         return cls(rowptr, cols[:used], values[:used], shape[1])
 
     @classmethod
+    def from_rows(cls, rowptr: Tensor, col: Tensor, value: Tensor, cols: int) -> 'CSR':
+        """From compressed rows, which it keeps. torch checks none of its own."""
+        return cls(rowptr.long(), _checked_copy(rowptr, col, value, cols), value, cols)
+
+    @classmethod
     def from_tensor(cls, x: Tensor, dtype: torch.dtype) -> 'CSR':
         """A copy of the non-zeros of a dense or torch.sparse matrix."""
         x = x.detach()

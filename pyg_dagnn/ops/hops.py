@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.internals import direct
 from pyg_dagnn.modes import is_compiling, is_differentiated, is_traced, is_transformed
-from pyg_dagnn.ops import definitions, library
+from pyg_dagnn.ops import definitions, library, zero_rows
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 
 
@@ -25,6 +25,13 @@ def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
         return library.hop(*arrays, matrix.shape[1], x, transpose)
     if is_differentiated(x):
         return _hop(matrix, x, transpose)
+    return product(matrix, x, transpose)
+
+
+def product(matrix: CSR, x: Tensor, transpose: bool) -> Tensor:
+    """The hop's numbers alone. With a transpose, x is mostly a gradient."""
+    if transpose and (out := zero_rows.transposed_hop(matrix, x)) is not None:
+        return out
     return backend_for(x).product(matrix.t() if transpose else matrix, x)
 
 

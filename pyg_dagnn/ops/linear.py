@@ -14,7 +14,7 @@ from pyg_dagnn.jit.random import draw_seed
 from pyg_dagnn.jit.simd import tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.modes import is_compiling, is_traced
-from pyg_dagnn.ops import cpu
+from pyg_dagnn.ops import cpu, zero_rows
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 from pyg_dagnn.ops.cpu import mlp_kernels as kernels
 from pyg_dagnn.ops.cpu.padding import resized
@@ -99,6 +99,7 @@ class _Linear(torch.autograd.Function):
             threads, blocks, X, w, b, out, seed, int(p * 2**32), scale, lanes
         )
         ctx.unfused, ctx.state = partial(_unfused, x, p, seed), (X, threads, scale)
+        ctx.whole = None if p else x
         ctx.save_for_backward(x.origin)  # torch then notices its edits
         # The gradients do not depend on these, so the optimiser may step first.
         ctx.like = weight.detach(), bias.detach()
@@ -110,12 +111,14 @@ class _Linear(torch.autograd.Function):
         X, threads, scale = ctx.state
         if is_traced(grad):
             return *[None] * 4, *traced_gradients(ctx.unfused, (weight, bias), grad)
+        grad_b = grad.sum(0) if ctx.needs_input_grad[-1] else None
+        if ctx.whole and (few := zero_rows.transposed_hop(ctx.whole, grad)) is not None:
+            return *[None] * 4, torch.empty_like(weight).copy_(few.t()), grad_b
         width, lanes = _tiling(len(weight), weight.element_size())
         grad_w = array(weight.size(1), width, dtype=scale.dtype)
         padded = resized(view(grad), width, threads, lanes)
         room, part = kernels.slices(grad_w, threads)
         kernels.scatter(threads, X, padded, scale, grad_w, room, part)
-        grad_b = grad.sum(0) if ctx.needs_input_grad[-1] else None
         return *[None] * 4, like_weight(grad_w, weight), grad_b
 
 

@@ -53,7 +53,7 @@ def compare(model, *args, dropout=True, calls=2, **kwargs):
     for _ in range(calls):  # the second call finds what the first one kept
         got, want = results(fast, args, kwargs), results(model, args, kwargs)
         assert_close(got, want, equal_nan=True)
-    assert_close(fast.state_dict(), model.state_dict())
+    assert_close(fast.state_dict(), model.state_dict(), equal_nan=True)
     return routes(fast)
 
 

@@ -15,7 +15,13 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_dagnn import modes, nn
-from pyg_dagnn.acceleration.conv import gat_conv, gcn_conv, gin_conv, rgcn_conv
+from pyg_dagnn.acceleration.conv import (
+    gat_conv,
+    gcn_conv,
+    gin_conv,
+    rgcn_conv,
+    sort_aggregation,
+)
 from pyg_dagnn.acceleration.conv.checks import check_parts
 from pyg_dagnn.acceleration.messages.propagate import check_layer
 from pyg_dagnn.acceleration.messages.scope import Scope
@@ -63,6 +69,8 @@ LAYERS = {
         Replacement(pyg.GINEConv, gin_conv.gine, None),
     )
 }
+# These need no graph, and check for themselves.
+OTHERS = {sort_aggregation.PYGS: sort_aggregation.forward}
 # What `__init__` stores under the names of its arguments, such as `heads` or `alpha`.
 _SETTINGS = {
     c.cls: inspect.signature(c.cls).parameters.keys() - _NO_SETTINGS

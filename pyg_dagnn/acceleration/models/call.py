@@ -87,7 +87,7 @@ class Call:
             own = self.state.get('forward')
             is_usual = own is None or type(own) is Method
             forward = type(module).forward if is_usual else _own_forward
-            out = self.run(module, forward, args, kwargs)
+            out = self.run(module, conv.OTHERS.get(forward, forward), args, kwargs)
         if self.after_call is not None:
             self.after_call(module)
         return out

@@ -1,8 +1,9 @@
-"""Dropout and linear layers on real tensors, during a model's call.
+"""Dropout, linear layers and masks on real tensors, during a model's call.
 
 A recording may start there: from features that are mostly zeros, wherever they are
-kept, or from the edges' own features. A dispatch key shows us just these operators,
-ahead of autograd. No other operator pays for it, and no check of torch's sees it.
+kept, or from the edges' own features. A large linear layer gets a backward pass that
+skips rows of zeros. A dispatch key shows us just these operators, ahead of autograd. No
+other operator pays for it, and no check of torch's sees it.
 """
 
 import functools
@@ -17,7 +18,8 @@ from pyg_dagnn.acceleration.messages.expression import EDGES
 from pyg_dagnn.acceleration.messages.record import copy_of, kind_of, of_features
 from pyg_dagnn.acceleration.messages.scope import SPARSE, current_scope
 from pyg_dagnn.acceleration.messages.stand_in import apply, stand_in_for
-from pyg_dagnn.ops import bernoulli
+from pyg_dagnn.jit.buffers import can_view
+from pyg_dagnn.ops import bernoulli, masks, zero_rows
 from pyg_dagnn.ops.nonzeros import is_finite, looks_sparse, nonzeros
 from pyg_dagnn.plain import is_plain
 
@@ -52,7 +54,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | No
     if len(x) == scope.edges and x.is_floating_point() and _widens(weight):
         edges = copy_of(x, kind_of(x, EDGES), scope.edges)
         return apply(scope, 'linear', (x, weight, bias), edges)
-    if not looks_sparse(x):
+    is_sparse = looks_sparse(x)
+    if not (is_sparse or torch.is_grad_enabled()):
         return None
     if not (is_plain(weight) and weight.dim() == 2 and weight.is_cpu and len(weight)):
         return None
@@ -60,18 +63,44 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | No
         return None
     if bias is not None and (bias.shape, bias.dtype) != (weight.shape[:1], x.dtype):
         return None
-    if (matrix := nonzeros(x, weight)) is None:
-        return None
-    scope.gains[SPARSE] = None
-    return ops.sparse_linear(matrix, weight, bias, 0.0)
+    if is_sparse and (matrix := nonzeros(x, weight)) is not None:
+        scope.gains[SPARSE] = None
+        return ops.sparse_linear(matrix, weight, bias, 0.0)
+    return zero_rows.linear(x, weight, bias) if _may_skip_rows(x, weight) else None
+
+
+def _may_skip_rows(x: Tensor, weight: Tensor) -> bool:
+    if not cost.pays(cost.ZERO_ROWS, x.numel() * weight.size(0)):
+        return False
+    is_wide = x.dtype == weight.dtype and x.dtype in (torch.float32, torch.float64)
+    is_learned = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+    return is_wide and is_learned and x.is_cpu and x.is_contiguous()
 
 
 def matmul(x: Tensor, other: Tensor) -> Tensor | None:
     return linear(x, other.t()) if _is_usual(other) and other.dim() == 2 else None
 
 
+def index(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
+    """Edges by a mask, as PyG drops self-loops, pools a graph or takes a subgraph."""
+    mask = indices[-1] if len(indices) == x.dim() and indices else None
+    if (
+        mask is None
+        or mask.dtype != torch.bool
+        or not cost.pays(cost.MASK, mask.numel())
+    ):
+        return None
+    if any(other is not None for other in indices[:-1]) or mask.shape != x.shape[-1:]:
+        return None
+    if x.requires_grad or x.is_complex() or x.element_size() not in masks.AS_INTEGERS:
+        return None
+    is_usual = all(_is_usual(t) and can_view(t) and not t.is_neg() for t in (x, mask))
+    return masks.select(x, mask) if is_usual else None
+
+
 OPERATORS: dict[str, Callable[..., Tensor | None]] = {
     'dropout': dropout,
+    'index.Tensor': index,
     'linear': linear,
     'matmul': matmul,
     'mm': matmul,
@@ -86,7 +115,8 @@ def register() -> None:
 
 
 def _kernel(name: str, function: Callable[..., Tensor | None]) -> Callable[..., Tensor]:
-    operator = getattr(torch.ops.aten, name).default
+    packet, _, overload = name.partition('.')
+    operator = getattr(getattr(torch.ops.aten, packet), overload or 'default')
 
     @torch.compiler.disable
     def kernel(keys: internals.Keys, *args: object) -> Tensor:

@@ -1,21 +1,23 @@
 """`accelerate` for a whole process that never asks for it, as under `pyg-dagnn run`.
 
 A model is accelerated when it is called, however it was made, copied or loaded. So what
-is saved of it can be plain.
+is saved of it can be plain. Until one can gain, neither PyG nor Numba is imported.
 """
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 import torch
+from torch import Tensor
 from torch.nn import Module
-from torch_geometric.loader import DataLoader
-from torch_geometric.nn import MessagePassing
+from torch.utils.data import DataLoader
 
 from pyg_dagnn import cost, internals
 from pyg_dagnn.acceleration import overrides
+from pyg_dagnn.imports import after_import
 
 Args = Sequence[object]
 Kwargs = Mapping[str, object]
@@ -31,11 +33,12 @@ class Observer(Protocol):
     def after_call(self, model: Module) -> None: ...
 
 
+_LAYERS = ('MessagePassing', 'SortAggregation')
 _TORCHS_CALL = getattr(Module, internals.CALL)
 # By their ids, since a module may define equality.
-_WITHOUT_GAIN: WeakValueDictionary[int, Module] = WeakValueDictionary()
-_WAITING: WeakValueDictionary[int, Module] = WeakValueDictionary()  # for a large call
-_LARGE: WeakValueDictionary[int, Module] = WeakValueDictionary()  # in one of its layers
+_WITH_LAYERS: WeakValueDictionary[int, Module] = WeakValueDictionary()
+_WITHOUT_LAYERS: WeakValueDictionary[int, Module] = WeakValueDictionary()
+_AROUND: WeakValueDictionary[int, Module] = WeakValueDictionary()  # a part that gains
 _RUNNING: ContextVar[Module | None] = ContextVar('waiting', default=None)
 _observer: Observer | None = None
 
@@ -45,50 +48,73 @@ def start(observer: Observer | None = None) -> None:
     global _observer
     _observer = observer
     setattr(Module, internals.CALL, _call)
-    setattr(DataLoader, internals.ITERATOR, _iterate)
+    after_import('torch_geometric', _enter_pyg)
     overrides.enable_everywhere()
+
+
+def _enter_pyg() -> None:
+    from torch_geometric.loader import DataLoader
+
+    from pyg_dagnn.acceleration.overrides import negative_sampling
+
+    setattr(DataLoader, internals.ITERATOR, _iterate)
+    negative_sampling.register()
 
 
 def _call(self: Module, /, *args: object, **kwargs: object) -> object:
     """An accelerated module has a method of its own, which comes before this one."""
-    may_have_layers = internals.children(self) or isinstance(self, MessagePassing)
-    if (
-        not may_have_layers
-        or torch.compiler.is_compiling()
-        or id(self) in _WITHOUT_GAIN
-    ):
+    if torch.compiler.is_dynamo_compiling():
         return _TORCHS_CALL(self, *args, **kwargs)
-    if id(self) in _WAITING or _has_layers(self):
-        values = (*args, *kwargs.values())
-        size = cost.size_of(values)
-        is_small = (
-            size > 0 and not cost.pays(cost.CALL, size) and id(self) not in _LARGE
-        )
-        if is_small or any(isinstance(x, torch.fx.Proxy) for x in values):
-            return _wait(self, args, kwargs)
-        if _adopt(self, args, kwargs):
-            return getattr(self, internals.CALL)(*args, **kwargs)
-    _WITHOUT_GAIN[id(self)] = self
-    return _TORCHS_CALL(self, *args, **kwargs)
+    has_layers = _has_layers(self)
+    values = (*args, *kwargs.values()) if kwargs else args
+    if _may_gain(self, has_layers, values) and _adopt(self, args, kwargs):
+        return getattr(self, internals.CALL)(*args, **kwargs)
+    if _RUNNING.get() is not None:
+        return _TORCHS_CALL(self, *args, **kwargs)
+    if _observer is not None and has_layers:
+        _observer.before_small_call(self)
+    token = _RUNNING.set(self)
+    try:
+        return _TORCHS_CALL(self, *args, **kwargs)
+    finally:
+        _RUNNING.reset(token)
 
 
 def _has_layers(model: Module) -> bool:
-    if internals.is_replica(model) or internals.uncompiled(model) is not model:
+    if id(model) not in _WITHOUT_LAYERS and id(model) not in _WITH_LAYERS:
+        pyg = sys.modules.get('torch_geometric.nn')
+        layers = tuple(getattr(pyg, name, ()) for name in _LAYERS)
+        found = any(isinstance(module, layers) for module in model.modules())
+        (_WITH_LAYERS if found else _WITHOUT_LAYERS)[id(model)] = model
+        return found
+    return id(model) not in _WITHOUT_LAYERS
+
+
+def _may_gain(model: Module, has_layers: bool, values: Args) -> bool:
+    """From a large graph, or from sparse features. Overrides need no model."""
+    if has_layers:
+        size = cost.size_of(values)
+        if size == 0 or cost.pays(cost.CALL, size):
+            return True
+    for x in values:
+        if type(x) is Tensor and cost.pays(cost.SCAN, x.numel()) and _looks_sparse(x):
+            return next(model.parameters(), None) is not None  # and is not a loss
+    return id(model) in _AROUND
+
+
+def _looks_sparse(x: Tensor) -> bool:
+    is_matrix = x.dim() == 2 and x.layout == torch.strided and not x.is_nested
+    if not (is_matrix and x.is_cpu and x.is_floating_point()) or x.requires_grad:
         return False
-    return any(isinstance(module, MessagePassing) for module in model.modules())
-
-
-def _wait(model: Module, args: Args, kwargs: Kwargs) -> object:
-    _WAITING[id(model)] = model
-    if _RUNNING.get() is not None:
-        return _TORCHS_CALL(model, *args, **kwargs)
-    if _observer is not None:
-        _observer.before_small_call(model)
-    token = _RUNNING.set(model)
-    try:
-        return _TORCHS_CALL(model, *args, **kwargs)
-    finally:
-        _RUNNING.reset(token)
+    if (
+        internals.is_tracing()
+        or internals.is_transforming()
+        or internals.dispatch_modes()
+    ):
+        return False
+    with internals.without_overrides():
+        rows = x[:: len(x) // 4 + 1]
+        return cost.pays(cost.SPARSE_ONCE, int(rows.count_nonzero()) / rows.numel())
 
 
 def _adopt(model: Module, args: Args, kwargs: Kwargs) -> bool:
@@ -99,10 +125,12 @@ def _adopt(model: Module, args: Args, kwargs: Kwargs) -> bool:
         is_taken = id(module) in LEFT_ALONE or call_of(module) is not None
         return not (is_taken or isinstance(module, torch.jit.ScriptModule))
 
-    if not is_free(model):
+    is_wrapped = internals.is_replica(model) or internals.uncompiled(model) is not model
+    is_traced = any(isinstance(x, torch.fx.Proxy) for x in (*args, *kwargs.values()))
+    if is_wrapped or is_traced or torch.compiler.is_compiling() or not is_free(model):
         return False
     if (outer := _RUNNING.get()) is not None:
-        _LARGE[id(outer)] = outer  # it keeps its graph elsewhere than in its arguments
+        _AROUND[id(outer)] = outer  # it keeps its data elsewhere than in its arguments
     if _observer is not None:
         _observer.before_first_call(model, args, kwargs)
     for module in model.modules():
@@ -112,7 +140,7 @@ def _adopt(model: Module, args: Args, kwargs: Kwargs) -> bool:
     return True
 
 
-def _iterate(self: DataLoader) -> Iterator[object]:
+def _iterate(self: DataLoader[object]) -> Iterator[object]:
     from pyg_dagnn.batching import loaders
 
     return loaders.iterate(self)
