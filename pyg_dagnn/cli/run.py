@@ -8,14 +8,29 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from pyg_dagnn.cli.running import IS_FIRST, REPORTS
+from pyg_dagnn.cli.running import FLAGS, IS_FIRST, STEPS
+
+_FLAGS = ('routes', 'check', 'profile', 'extras_only')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        '%(prog)s [--routes] [--check] (script.py | -m module) [argument ...]'
+    parser.usage = '%(prog)s [flag ...] (script.py | -m module) [argument ...]'
+    parser.add_argument(
+        '--compare',
+        type=int,
+        metavar='N',
+        help='run N optimiser steps under python and here, and print times and losses',
+    )
+    parser.add_argument(
+        '--profile', action='store_true', help='at the end, print where the time went'
+    )
+    parser.add_argument(
+        '--extras-only',
+        action='store_true',
+        help="supply PyG's compiled extras, and change nothing else",
     )
     parser.add_argument(
         '--routes',
@@ -40,13 +55,61 @@ def run(args: argparse.Namespace) -> int:
     if not script:
         raise ValueError('Name a script to run, or a module after -m.')
     command = [sys.executable, '-m' if args.m else '--', *script]
+    flags = [name for name in _FLAGS if getattr(args, name)]
+    if args.extras_only and (args.routes or args.check):
+        raise ValueError('--extras-only leaves nothing for --routes or --check.')
+    if args.compare is not None:
+        return _compare(command, flags, args.compare)
+    if args.is_whole_process and os.name == 'posix':
+        os.execve(sys.executable, command, _environment(flags))
+    return subprocess.call(command, env=_environment(flags))
+
+
+def _environment(flags: list[str]) -> dict[str, str]:
     path = [str(Path(__file__).with_name('startup')), os.environ.get('PYTHONPATH')]
-    environment = os.environ | {
+    return os.environ | {
         'PYTHONPATH': os.pathsep.join(filter(None, path)),
         'PYG_DAGNN_RUN': sys.prefix,
-        REPORTS: ' '.join(name for name in ('routes', 'check') if getattr(args, name)),
+        FLAGS: ' '.join(flags),
         IS_FIRST: '1',
     }
-    if args.is_whole_process and os.name == 'posix':
-        os.execve(sys.executable, command, environment)
-    return subprocess.call(command, env=environment)
+
+
+def _compare(command: list[str], flags: list[str], count: int) -> int:
+    from pyg_dagnn.cli.steps import SEED, Steps, side_by_side
+
+    if count < 2:
+        raise ValueError('--compare needs two steps at least, to time one.')
+    if {*flags} - {'extras_only'}:
+        raise ValueError('A report would slow the run of --compare. Ask for it apart.')
+
+    def steps(flags: list[str]) -> Steps | str:
+        """Or what went wrong."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, 'steps.json')
+            env = (
+                {'PYTHONHASHSEED': str(SEED)}
+                | _environment(flags)
+                | {STEPS: f'{count} {path}'}
+            )
+            done = subprocess.run(
+                command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            )
+            found = Steps.load(path)
+        if done.returncode and len(found.ends) < count:
+            return 'it failed:\n' + done.stderr.decode(errors='replace').rstrip()
+        return (
+            found
+            if len(found.ends) > 1
+            else 'it took fewer than two steps of a torch.optim optimiser.'
+        )
+
+    if isinstance(ours := steps(flags), str):
+        raise ValueError(f'Under run, {ours}')
+    name, plain = 'python', steps(['plain'])
+    if isinstance(plain, str):
+        name, plain = 'python with our extras', steps(['extras_only'])
+    if isinstance(plain, str):
+        raise ValueError(f'Under python, {plain}')
+    print(side_by_side(name, plain, ours))
+    return 0

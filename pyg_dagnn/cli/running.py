@@ -2,15 +2,18 @@
 
 import atexit
 import io
+import math
 import os
 import sys
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import pyg_dagnn
 from pyg_dagnn import extras
@@ -19,19 +22,67 @@ from pyg_dagnn.imports import after_import
 if TYPE_CHECKING:
     from torch.nn import Module
 
-REPORTS, IS_FIRST = 'PYG_DAGNN_REPORTS', 'PYG_DAGNN_FIRST'  # environment variables
+# The environment's names for the flags, for being the script itself, and for where
+# `--compare` wants so many steps.
+FLAGS, IS_FIRST, STEPS = 'PYG_DAGNN_FLAGS', 'PYG_DAGNN_FIRST', 'PYG_DAGNN_STEPS'
+LONG_COMPILE = 2  # seconds
 _OURS = os.path.dirname(pyg_dagnn.__file__) + os.sep
 
 
 def start() -> None:
-    wanted, is_first = os.environ.get(REPORTS, '').split(), os.environ.pop(IS_FIRST, '')
-    reporter = _Reporter(wanted, bool(is_first)) if wanted else None
+    flags, is_first = os.environ.get(FLAGS, '').split(), os.environ.pop(IS_FIRST, '')
+    if STEPS in os.environ:
+        from pyg_dagnn.cli import steps
+
+        count, _, path = os.environ[STEPS].partition(' ')
+        steps.record(Path(path), int(count))
+    if 'plain' in flags:
+        return
     extras.supply()
-    after_import('torch_geometric', partial(_accelerate, reporter))
-    if reporter is not None:
-        atexit.register(reporter.finish)
     after_import('pip', _show_extras_to_pip)
     _hide_our_frames()
+    if is_first and sys.stderr is not None and sys.stderr.isatty():
+        after_import('pyg_dagnn.jit.compiler', _announce_compiling)
+    if is_first and 'profile' in flags:
+        from pyg_dagnn.cli.profile import Profile
+
+        profile = Profile()
+        atexit.register(lambda: _say(profile.report()))
+    if 'extras_only' in flags:
+        return
+    from pyg_dagnn.cli import allocator
+
+    allocator.tune()
+    reporter = (
+        _Reporter(flags, bool(is_first)) if {'routes', 'check'} & {*flags} else None
+    )
+    after_import('torch', partial(_accelerate, reporter))
+    if reporter is not None:
+        atexit.register(reporter.finish)
+
+
+def _announce_compiling() -> None:
+    from numba.core import event
+
+    class Listener(event.Listener):
+        seconds = 0.0  # of the compilations that have ended
+        starts: ClassVar[list[float]] = []  # of those that are open
+
+        def on_start(self, _: event.Event) -> None:
+            self.starts.append(time.perf_counter())
+
+        def on_end(self, ended: event.Event) -> None:
+            seconds = self.seconds + time.perf_counter() - self.starts[0]
+            self.starts.pop()
+            if not ended.data['dispatcher'].__module__.startswith('pyg_dagnn'):
+                return
+            if seconds > LONG_COMPILE:
+                _say('compiling kernels. Later runs will find them on disk.')
+                self.seconds = -math.inf
+            elif not self.starts:
+                self.seconds = seconds
+
+    event.register('numba:compile', Listener())
 
 
 def _accelerate(reporter: '_Reporter | None') -> None:
@@ -89,7 +140,7 @@ class _Reporter:
             lines = (f'{w:{a}}  {x:{b}}  {y:>{c}}  {z}'.rstrip() for w, x, y, z in rows)
             _say('routes\n' + '\n'.join(lines))
         elif self.is_first and not self.first_calls:
-            _say('this process called no model with a MessagePassing layer.')
+            _say('this process called no model with graph layers or sparse features.')
 
 
 def _comparison(

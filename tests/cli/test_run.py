@@ -1,12 +1,16 @@
 """Each script runs in a process of its own, as it does for a user."""
 
 import os
+import platform
+import re
 import signal
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+from pyg_dagnn.cli import allocator
 
 RUN = [sys.executable, '-m', 'pyg_dagnn', 'run']
 MODEL = """
@@ -229,3 +233,106 @@ def test_a_notebook_loads_it_as_an_extension(script):
     ''').raise_error()
     """
     assert script(cells, sys.executable, 'script.py').stdout == 'fused\n'
+
+
+WITHOUT_PYG = """
+    import sys
+    import torch
+    import torch.nn.functional as F
+
+    x = (torch.rand(2000, 200) < 0.02).float()
+    A = torch.sparse_coo_tensor(torch.randint(2000, (2, 20_000)), torch.rand(20_000) /
+    9)
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lin = torch.nn.Linear(200, 16)
+
+        def forward(self):
+            return torch.spmm(A, self.lin(F.dropout(x, 0.5)))
+
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(30):
+        optimizer.zero_grad()
+        model().square().mean().backward()
+        optimizer.step()
+    print([name for name in ('numba', 'torch_geometric') if name in sys.modules])
+"""
+
+
+def test_a_model_without_layers_or_arguments_gains(script):
+    rows = script(WITHOUT_PYG, *RUN, '--routes', 'script.py').stderr.splitlines()
+    assert any(row.split()[:3] == ['Net', 'sparse', '29'] for row in rows), rows
+
+
+def test_a_script_without_gain_loads_nothing(script):
+    code = WITHOUT_PYG.replace('2000', '20').replace('20_000', '200')
+    assert script(code, *RUN, 'script.py').stdout == '[]\n'
+
+
+def test_extras_only_changes_nothing_else(script):
+    code = WITHOUT_PYG + '    import torch_scatter'
+    done = script(code, *RUN, '--extras-only', 'script.py')
+    assert (done.returncode, done.stdout) == (0, '[]\n')
+
+
+def test_compare_seeds_and_stops_both_runs(script):
+    lines = script(WITHOUT_PYG, *RUN, '--compare', '5', 'script.py').stdout.splitlines()
+    assert lines[0].split() == ['python', 'run']
+    assert lines[-2].startswith('loss at step 5') and 'peak memory' in lines[4]
+    assert float(lines[-1].split()[6]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    'code, flags, message',
+    [
+        ('1 / 0', ['--compare', '5'], 'ZeroDivisionError'),
+        ('', ['--compare', '5'], 'fewer than two steps'),
+        ('', ['--compare', '1'], 'two steps at least'),
+        ('', ['--compare', '5', '--routes'], 'Ask for it apart'),
+        ('', ['--extras-only', '--check'], 'leaves nothing'),
+    ],
+)
+def test_flags_that_cannot_be_honoured(script, code, flags, message):
+    done = script(code, *RUN, *flags, 'script.py')
+    assert done.returncode == 1 and message in done.stderr
+
+
+def test_the_profile_names_the_users_lines(script):
+    code = """
+        import time, torch
+        a, end = torch.randn(500, 500, requires_grad=True), time.time() + 1
+        while time.time() < end:
+            out = a @ a
+            out.sum().backward()
+        time.sleep(0.5)
+    """
+    report = script(code, *RUN, '--profile', 'script.py').stderr
+    parts = {part.split('\n')[0]: part for part in re.split(r'\n ?[ \d]{2}%  ', report)}
+    assert 'script.py:5  out = a @ a' in parts['dense products']
+    assert 'script.py:6' in parts['dense products']
+    assert 'script.py:7  time.sleep(0.5)' in parts['your own lines']
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != 'glibc', reason='only glibc is tuned')
+@pytest.mark.parametrize('chosen', [{}, {'MALLOC_ARENA_MAX': '2'}])
+def test_the_allocator_is_tuned_unless_the_user_has(script, chosen):
+    code = 'import os; os.system("echo $THP_MEM_ALLOC_ENABLE")'
+    env = {k: v for k, v in os.environ.items() if not k.startswith(allocator._SETTINGS)}
+    done = script(code, *RUN, 'script.py', env=env | chosen)
+    assert done.stdout.strip() == ('' if chosen else '1')
+
+
+def test_a_long_compilation_is_announced_once_on_a_terminal(tmp_path):
+    (tmp_path / 'script.py').write_text(
+        'import torch; from pyg_dagnn.cli import running; running.LONG_COMPILE = 0\n'
+        'from pyg_dagnn.ops import masks; x = torch.ones(3); masks.select(x, x > 0)'
+    )
+    terminal, end = os.openpty()
+    env = os.environ | {'NUMBA_CACHE_DIR': str(tmp_path)}
+    for _ in range(2):
+        subprocess.run([*RUN, tmp_path / 'script.py'], stderr=end, env=env, check=True)
+    os.write(end, b'.')
+    assert os.read(terminal, 4096).count(b'compiling kernels') == 1
