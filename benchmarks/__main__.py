@@ -4,7 +4,6 @@ import warnings
 
 QUESTIONS = {
     'speed': 'time and memory against the baselines',
-    'scripts': 'unchanged scripts under python and under pyg-dagnn run',
     'products': 'one hop against the sparse products of other libraries',
     'shapes': 'where accelerate gains least: small, thin and lopsided graphs',
     'scale': 'growth with size, hubs, bandwidth and start-up',

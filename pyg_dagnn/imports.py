@@ -18,6 +18,18 @@ def after_import(name: str, action: Callable[[], object]) -> None:
     register_post_import_hook(lambda _: action(), name)
 
 
+def import_pyg() -> None:
+    """For our kernels, in a script that may not use it, and so keeps torch's functions.
+
+    PyG replaces these two with ones that TorchScript cannot compile.
+    """
+    if 'torch_geometric' not in sys.modules:
+        torch = vars(sys.modules['torch'])
+        own = {name: torch[name] for name in ('index_select', 'select')}
+        importlib.import_module('torch_geometric')
+        torch.update(own)
+
+
 def import_in_children(module: str) -> None:
     """Make it the first import of each worker that is spawned from now on."""
 

@@ -29,10 +29,13 @@ def _of_two_sides(table: Table, first: int) -> Graph | None:
     if size < 2 or width < 2 or headers.named_ends(table) or table.row_names > 1:
         return None
     top = [cell for c in range(skip, table.width)[:20] for cell in table.sample(c)]
-    if not all(is_number(cell) or (skip and not cell) for cell in top):
-        return None
-    is_binary = {*top} <= {'', '0', '1', '0.0', '1.0'}
+    flags = sum(cell in ('', '0', '1', '0.0', '1.0') for cell in top)
+    is_binary = flags == len(top)
     has_row_names = table.row_names == 1 and not is_number(table.cell(0, 0))
+    # Mostly zeros and ones are a matrix even beside a stray cell, which is then named.
+    is_numeric = all(is_number(cell) or (skip and not cell) for cell in top)
+    if not (is_numeric or (has_row_names and flags > len(top) / 2)):
+        return None
     if not (has_row_names or (is_binary and width >= 4 - skip)):
         return None
     ids = [*table.text(0).to_pylist(), *table.names[1:]] if skip else first
@@ -91,8 +94,13 @@ def _square(table: Table, first: int, directed: bool | None) -> Graph | None:
 
 
 def _graph(table: Table, A: np.ndarray, ids: list[str] | int) -> Graph:
-    if min(A.shape) > 3 and all(_ends_in_totals(each) for each in (A, A.T)):
-        table.fail('the last row and column of this matrix are totals. Delete them.')
+    totals = [len(each) > 3 and _ends_in_totals(each) for each in (A, A.T)]
+    is_named = isinstance(ids, list) and 'total' in (
+        ids[len(A) - 1].casefold(),
+        ids[-1].casefold(),
+    )
+    if all(totals) or (is_named and any(totals)):
+        table.fail('this matrix ends in a row or column of totals. Delete those.')
     graph = from_matrix(table.name, A, ids)
     note = 'took the edges as a {} by {} matrix'.format(*A.shape)
     graph.edges.notes += [*table.notes, note]

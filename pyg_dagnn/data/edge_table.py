@@ -137,9 +137,10 @@ def choose_columns(
 
 def _with_ends_of_interactions(table: Table) -> Table:
     column = table.named(headers.INTERACTION_NAMES)
-    if column is None or not all(
-        map(headers.INTERACTION.fullmatch, table.sample(column))
-    ):
+    if column is None:
+        return table
+    do_all_fit = all(map(headers.INTERACTION.fullmatch, table.sample(column)))
+    if not do_all_fit and table.named(('interaction', 'sharedinteraction')) is None:
         return table
     ends = []
     for row, name in enumerate(table.text(column).to_pylist()):

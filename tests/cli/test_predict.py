@@ -23,7 +23,7 @@ def predictions(run, model='model.pt', flags=''):
 def test_files_in_and_predictions_out(run, nodes, model):
     report = run(f'train {FILES} --label topic --model {model} --save model.pt --json')
     assert report['macro_f1'] > 0.85 > report['mlp']['macro_f1'] > 0.45
-    assert torch.load('model.pt', weights_only=True)['version'] == 4
+    assert torch.load('model.pt', weights_only=True)['version'] == 5
     got = predictions(run)
     assert (list(got), len(got)) == (['label', 'probability'], 240)
     assert "'=1+1" in got.index and '007' in got.index

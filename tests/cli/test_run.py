@@ -267,6 +267,11 @@ def test_a_model_without_layers_or_arguments_gains(script):
     assert any(row.split()[:3] == ['Net', 'sparse', '29'] for row in rows), rows
 
 
+def test_a_script_without_pyg_keeps_torchs_functions(script):
+    code = WITHOUT_PYG + '    print(torch.index_select.__name__, torch.select.__name__)'
+    assert script(code, *RUN, 'script.py').stdout.endswith('\nindex_select select\n')
+
+
 def test_a_script_without_gain_loads_nothing(script):
     code = WITHOUT_PYG.replace('2000', '20').replace('20_000', '200')
     assert script(code, *RUN, 'script.py').stdout == '[]\n'

@@ -345,3 +345,20 @@ def test_a_class_that_is_named_like_a_blank(names, read):
 def test_too_many_columns_name_the_limit(read):
     with pytest.raises(ValueError, match='limit of 100,000 columns'):
         read('0 1', ' / '.join([','.join('1' * 100_001)] * 2))
+
+
+def test_one_odd_name_does_not_make_the_interactions_nodes(tmp_path):
+    path = tmp_path / 'edges.csv'
+    path.write_text('shared name,interaction\na\xa0(pp)\xa0b,pp\n', 'utf-8')
+    assert read_graph(path).node_ids == ['a', 'b']
+    path.write_text('shared name,interaction\na (pp) b,pp\nrenamed,pp\n')
+    with pytest.raises(ValueError, match="the ends of the edge 'renamed'"):
+        read_graph(path)
+
+
+@pytest.mark.parametrize(
+    'last, message', [('di,0,n/a,1,0', "'n/a' is not"), ('Total,1,1,1,2', 'total')]
+)
+def test_a_matrix_of_two_sides_with_a_stray_row(last, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(f',x,y,z,w / ann,1,0,0,1 / bo,0,1,0,1 / cy,0,0,1,0 / {last}')

@@ -25,7 +25,7 @@ def test_from_tables_to_a_file_and_back(tables, tmp_path):
     assert right[test].mean() == predictor.scores['test_accuracy'] > 0.9
 
     predictor.save(path := tmp_path / 'model.pt')
-    assert torch.load(path, weights_only=True)['version'] == 4
+    assert torch.load(path, weights_only=True)['version'] == 5
     loaded = NodePredictor.load(path)
     assert loaded.predict(nodes, edges).equals(got)
     new = nodes.drop(columns=['kind', 'split', 'name']).assign(city='Quito')

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from pyg_dagnn import cost, internals
 from pyg_dagnn.acceleration import overrides
-from pyg_dagnn.imports import after_import
+from pyg_dagnn.imports import after_import, import_pyg
 
 Args = Sequence[object]
 Kwargs = Mapping[str, object]
@@ -119,6 +119,7 @@ def _looks_sparse(x: Tensor) -> bool:
 
 def _adopt(model: Module, args: Args, kwargs: Kwargs) -> bool:
     """Accelerate it, unless it is to be left alone."""
+    import_pyg()
     from pyg_dagnn.acceleration.models.call import LEFT_ALONE, Call, call_of
 
     def is_free(module: Module) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pyg_dagnn import cost, internals
+from pyg_dagnn.imports import import_pyg
 
 if TYPE_CHECKING:
     from pyg_dagnn.graph import CSR
@@ -69,6 +70,7 @@ def _fits(a: Tensor, x: Tensor) -> bool:
 def _product(
     a: Tensor, x: Tensor, is_transposed: bool, mean: bool = False
 ) -> Tensor | None:
+    import_pyg()
     from pyg_dagnn.graph import CSR, recall
     from pyg_dagnn.ops import hops
 

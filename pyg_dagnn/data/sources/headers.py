@@ -35,7 +35,7 @@ WEIGHTS = 'weight weights w value count score strength similarity'.split()
 ID_NAMES = ('id', 'nodeid', 'node')
 LABEL_NAMES = ('label', 'class')
 # Cytoscape's name for an edge, which alone has its ends: `A (pp) B`.
-INTERACTION = re.compile(r'(?P<source>.+?) \([^()]*\) (?P<target>.+)')
+INTERACTION = re.compile(r'(?P<source>.+?)\s\([^()]*\)\s(?P<target>.+)')
 INTERACTION_NAMES = ('name', 'sharedname')
 _TELLING = {*WEIGHTS, *LABEL_NAMES, 'split'}
 
