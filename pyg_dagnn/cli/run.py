@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from pyg_dagnn.cli import allocator
 from pyg_dagnn.cli.running import FLAGS, IS_FIRST, STEPS
 
 _FLAGS = ('routes', 'check', 'profile', 'extras_only')
@@ -66,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _environment(flags: list[str]) -> dict[str, str]:
+    if not {'plain', 'extras_only'} & {*flags} and allocator.may_be_tuned():
+        flags = [*flags, 'allocator']
     path = [str(Path(__file__).with_name('startup')), os.environ.get('PYTHONPATH')]
     return os.environ | {
         'PYTHONPATH': os.pathsep.join(filter(None, path)),

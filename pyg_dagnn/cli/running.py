@@ -50,9 +50,10 @@ def start() -> None:
         atexit.register(lambda: _say(profile.report()))
     if 'extras_only' in flags:
         return
-    from pyg_dagnn.cli import allocator
+    if 'allocator' in flags:
+        from pyg_dagnn.cli import allocator
 
-    allocator.tune()
+        allocator.tune()
     reporter = (
         _Reporter(flags, bool(is_first)) if {'routes', 'check'} & {*flags} else None
     )

@@ -1,8 +1,14 @@
 import pytest
+import torch
 
 from pyg_dagnn import cost
+from pyg_dagnn.acceleration import overrides
 from pyg_dagnn.ops import messages
 from pyg_dagnn.ops.cpu import elementwise
+
+# The real torch-sparse is tested on a torch below our bound, which takes no overrides.
+if not hasattr(torch.library, 'get_kernel'):
+    overrides.OVERRIDES.clear()
 
 ANY_SIZE = (cost.CALL, cost.DRAWS, cost.SCAN, cost.PLAN, cost.SORT, cost.BLOCKS)
 

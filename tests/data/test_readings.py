@@ -52,7 +52,7 @@ def test_a_matrix_with_a_stray_row_or_column_is_no_edge_list(tmp_path, spoil):
 def test_the_margins_of_a_crosstab_are_no_hub():
     ends = nx.to_pandas_edgelist(CHAIN.to_directed())
     assert edges_of(read_graph(pd.crosstab(ends.source, ends.target))) == LINKS
-    with pytest.raises(ValueError, match='are totals'):
+    with pytest.raises(ValueError, match='of totals'):
         read_graph(pd.crosstab(ends.source, ends.target, margins=True))
 
 

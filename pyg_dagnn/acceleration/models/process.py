@@ -67,11 +67,12 @@ def _call(self: Module, /, *args: object, **kwargs: object) -> object:
         return _TORCHS_CALL(self, *args, **kwargs)
     has_layers = _has_layers(self)
     values = (*args, *kwargs.values()) if kwargs else args
-    if _may_gain(self, has_layers, values) and _adopt(self, args, kwargs):
+    may_gain = _may_gain(self, has_layers, values)
+    if may_gain and _adopt(self, args, kwargs):
         return getattr(self, internals.CALL)(*args, **kwargs)
     if _RUNNING.get() is not None:
         return _TORCHS_CALL(self, *args, **kwargs)
-    if _observer is not None and has_layers:
+    if _observer is not None and has_layers and not may_gain:
         _observer.before_small_call(self)
     token = _RUNNING.set(self)
     try:
