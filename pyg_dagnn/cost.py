@@ -98,6 +98,8 @@ UNSORTED_REWRITTEN = Threshold('edges × channels', _NEW)
 NO_KERNEL = Threshold('edges × channels', _NEW, least=math.inf)
 # The same for GIN, which needs no recording.
 UNSORTED_GIN = Threshold('edges × channels', _TOO_SMALL, least=100_000)
+# Attention on edge features sorts and sweeps a second graph.
+EDGE_ATTENTION = Threshold('edges × channels', _TOO_SMALL, least=500_000)
 # torch takes about a second for so many, and so does a kernel to compile.
 COMPILE = Threshold("numbers that a layer's steps have written", least=500_000_000)
 

@@ -33,7 +33,9 @@ def weighted_sum(
     weight = weight if weight.dtype == wide else weight.to(wide)
     if weight.size(1) == 1 and not needs_gradient(weight):
         return hop(pattern.weighted(weight, mean), x)
-    weight = pattern.sorted(pattern.averaged(weight) if mean else weight)
+    # torch's gradient of a gather is several times as fast on a list as on a column.
+    weight = pattern.averaged(weight) if mean else weight
+    weight = pattern.sorted(weight.squeeze(1)).reshape(weight.shape)
     heads = x.unflatten(1, (weight.size(1), -1))
     return attention.weighted_sum(pattern, weight, heads).flatten(1).to(x.dtype)
 

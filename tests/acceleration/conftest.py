@@ -11,6 +11,7 @@ if not hasattr(torch.library, 'get_kernel'):
     overrides.OVERRIDES.clear()
 
 ANY_SIZE = (cost.CALL, cost.DRAWS, cost.SCAN, cost.PLAN, cost.SORT, cost.BLOCKS)
+ANY_SIZE += (cost.EDGE_ATTENTION,)
 
 
 @pytest.fixture(autouse=True)

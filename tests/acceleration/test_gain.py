@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import pyg_dagnn
 from pyg_dagnn import accelerate, ops, routes
+from pyg_dagnn.acceleration.messages import lower, run
 from tests.acceleration.helpers import (
     C,
     E,
@@ -147,3 +148,17 @@ def test_a_matrix_for_each_edge_is_not_copied():
     torch.nn.init.zeros_(layer.l2)  # which PyG leaves uninitialised
     found = compare(layer, leaf(1000, 16), index, kind, calls=1)
     assert found[''].name == 'pyg' and found[''].reason.startswith('bmm at rgat_conv')
+
+
+@pytest.mark.real_sizes
+def test_our_own_kernels_do_not_count_as_foreign_code(monkeypatch):
+    """Dropped features would then be made dense at every call."""
+    monkeypatch.setitem(run.FUNCTIONS, 'dense', None)
+    lower.plan_for.cache_clear()
+    model, x = accelerate(Net(pyg.GCNConv, 0.5)), bag_of_words(4000)
+    try:
+        model.eval()(x, index := torch.randint(4000, (2, 20_000)))
+        model.train()(x, index)
+    finally:
+        lower.plan_for.cache_clear()
+    assert routes(model)[''].name == 'sparse'

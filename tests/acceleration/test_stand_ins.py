@@ -160,6 +160,7 @@ ATTRIBUTES = [
     not in (*_ADDRESSES, '__class__', '__dict__', '__weakref__', 'backward', 'new')
     and (name.startswith('__') or not name.startswith('_'))
     and not any(word in name for word in (*UNDEFINED, 'subclass', 'getstate', 'dir__'))
+    and name not in ('__firstlineno__', '__static_attributes__')  # of the class
 ]
 
 

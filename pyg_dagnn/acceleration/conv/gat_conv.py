@@ -106,6 +106,10 @@ def transformer(
     """score_ij = query_i . (key_j + h_ij) / sqrt(C), where h = lin_edge(edge_attr)"""
     x_src, x_dst = _both(x, (edge_attr is None) != (layer.lin_edge is None))
     _check(layer, edge_index, return_attention_weights, x_src, x_dst)
+    if edge_attr is not None:
+        count = edge_index.size(1)
+        cost.require(cost.EDGE_ATTENTION, count * layer.heads * layer.out_channels)
+        cost.require(cost.SOURCES, count / len(x_src))
     pattern = _pattern(edge_index, (len(x_dst), len(x_src)), None)
     edges = None if edge_attr is None else _as_sources(layer, pattern, edge_attr)
 

@@ -13,7 +13,7 @@ from torch.utils.dlpack import to_dlpack
 
 from pyg_dagnn import internals
 
-_KNOWN = {'', 'torch', 'numpy', 'numba', *sys.stdlib_module_names}
+_KNOWN = {'', 'torch', 'numpy', 'numba', 'pyg_dagnn', *sys.stdlib_module_names}
 
 
 def start(is_idle: Callable[[], bool], materialize: Callable[[], None]) -> bool:

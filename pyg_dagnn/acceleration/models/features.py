@@ -54,6 +54,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | No
     if len(x) == scope.edges and x.is_floating_point() and _widens(weight):
         edges = copy_of(x, kind_of(x, EDGES), scope.edges)
         return apply(scope, 'linear', (x, weight, bias), edges)
+    if not cost.pays(cost.SCAN, x.numel()):
+        return None
     is_sparse = looks_sparse(x)
     if not (is_sparse or torch.is_grad_enabled()):
         return None
