@@ -1,7 +1,7 @@
 """`accelerate`: the same results as PyG's, sooner. There are three ways in.
 
 | Folder      | It takes over               | For                                      |
-| `overrides` | One of torch's operators    | Dropout's masks                          |
+| `overrides` | One of torch's operators    | Dropout's masks, and sparse products     |
 | `models`    | A model's call              | Sparse features, and the reports         |
 | `messages`  | A layer's `propagate`       | Any `message`, recorded and then planned |
 
