@@ -55,7 +55,7 @@ class Call:
     def __init__(self, module: Module, dropout: bool) -> None:
         # A cycle through the module would keep its weights in memory. The one through
         # its state ends with it, and lets `load().encode(x)` outlive the module.
-        self.reference = weakref.ref(module, partial(uninstall, module.__dict__))
+        self.reference = weakref.ref(module, partial(_at_death, module.__dict__))
         self.cls = type(module)
         self.state = module.__dict__
         self.dropout = bool(dropout)
@@ -256,7 +256,14 @@ class Method:
         return getattr(self.__wrapped__, name)
 
 
-def uninstall(state: dict[str, object], *_: object) -> None:
+def _at_death(
+    state: dict[str, object], _: object, is_late: Callable[[], bool] = sys.is_finalizing
+) -> None:
+    if not is_late():  # as Python ends, this file's names may be gone
+        uninstall(state)
+
+
+def uninstall(state: dict[str, object]) -> None:
     """Take our entries out of a module's `__dict__`."""
     if isinstance(state.get(internals.CALL), Call):
         _remove_methods(state)
