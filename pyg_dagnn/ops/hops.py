@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.internals import direct
 from pyg_dagnn.modes import is_compiling, is_differentiated, is_traced, is_transformed
-from pyg_dagnn.ops import definitions, library, zero_rows
+from pyg_dagnn.ops import cpu, definitions, library, zero_rows
 from pyg_dagnn.ops.backend import backend_for, traced_gradients
 
 
@@ -30,9 +30,12 @@ def hop(matrix: CSR, x: Tensor, transpose: bool = False) -> Tensor:
 
 def product(matrix: CSR, x: Tensor, transpose: bool) -> Tensor:
     """The hop's numbers alone. With a transpose, x is mostly a gradient."""
-    if transpose and (out := zero_rows.transposed_hop(matrix, x)) is not None:
-        return out
-    return backend_for(x).product(matrix.t() if transpose else matrix, x)
+    backend = backend_for(x)
+    if transpose and backend is cpu:
+        out = zero_rows.transposed_hop(matrix, x)
+        if out is not None:
+            return out
+    return backend.product(matrix.t() if transpose else matrix, x)
 
 
 def gated_hops(

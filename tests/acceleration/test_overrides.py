@@ -169,6 +169,22 @@ def test_rows_of_zeros_are_skipped_beside_finite_numbers(poison, value, calls):
     assert any(rows is not None and len(rows) == 1 for rows in seen)
 
 
+@pytest.mark.parametrize('portable', '01')
+def test_the_portable_hop_takes_no_kernel_for_rows_of_zeros(
+    portable, calls, monkeypatch
+):
+    monkeypatch.setenv('PYG_DAGNN_PORTABLE', portable)
+    seen, a, grad = (
+        calls(zero_rows, 'transposed_hop'),
+        matrix(),
+        torch.zeros(9, 5).double(),
+    )
+    grad[0] = 1
+    out = hops.hop(CSR.from_tensor(a, a.dtype), grad, transpose=True)
+    assert_close(out, a.to_dense().t() @ grad)
+    assert bool(seen) == (portable == '0')
+
+
 def test_rows_of_zeros_on_sparse_features(calls):
     seen = calls(zero_rows, 'transposed_hop')
     compare(
