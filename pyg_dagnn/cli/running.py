@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import pyg_dagnn
 from pyg_dagnn import extras
+from pyg_dagnn.cli.columns import aligned
 from pyg_dagnn.imports import after_import
 
 if TYPE_CHECKING:
@@ -137,9 +138,7 @@ class _Reporter:
         ]
         if rows and ('routes' in self.wanted or not self.first_calls):
             rows.insert(0, ('', 'route', 'calls', ''))
-            a, b, c = (max(len(row[n]) for row in rows) for n in range(3))
-            lines = (f'{w:{a}}  {x:{b}}  {y:>{c}}  {z}'.rstrip() for w, x, y, z in rows)
-            _say('routes\n' + '\n'.join(lines))
+            _say('routes\n' + aligned(rows, '<<><'))
         elif self.is_first and not self.first_calls:
             _say('this process called no model with graph layers or sparse features.')
 

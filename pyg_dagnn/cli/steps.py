@@ -13,6 +13,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from pyg_dagnn.cli.columns import aligned
 from pyg_dagnn.imports import after_import
 
 SEED = 0
@@ -32,7 +33,7 @@ class Steps:
     def seconds(self, count: int) -> float:
         """From one step to the next, with all that the script does between them."""
         gaps = [b - a for a, b in itertools.pairwise(self.ends[:count])]
-        return statistics.median(gaps) if gaps else math.nan
+        return statistics.median(gaps)
 
 
 def record(path: Path, count: int) -> None:
@@ -107,9 +108,7 @@ def side_by_side(name: str, plain: Steps, ours: Steps) -> str:
         rows.append(
             (f'loss at step {n + 1}', *(f'{run.losses[n]:.6g}' for run in both), '')
         )
-    a, b, c = (max(len(row[n]) for row in rows) for n in range(3))
-    lines = [f'{w:{a}}  {x:>{b}}  {y:>{c}}  {z}'.rstrip() for w, x, y, z in rows]
-    return '\n'.join([*lines, _difference(plain.losses, ours.losses)])
+    return aligned(rows, '<>><') + '\n' + _difference(plain.losses, ours.losses)
 
 
 def _difference(plain: list[float], ours: list[float]) -> str:

@@ -118,12 +118,12 @@ def _search(clouds: _Clouds, k: int, r: float | None) -> Iterator[Found]:
     points, ptr, queries, query_ptr, _ = clouds
     least = max(MIN_TREE_POINTS, 0 if r is not None else TREE_POINTS_PER_NEIGHBOUR * k)
     least <<= min(max(points.shape[1] - TREE_DIMENSIONS, 0), 24)
-    done, by_tiles = 0, _Tiles(clouds, k, r)
+    done, searches = 0, _Searches(clouds, k, r)
     for cloud in np.flatnonzero(np.diff(ptr[: len(query_ptr)]) >= least):
-        yield from by_tiles(done, query_ptr[cloud])
-        yield from _by_tree(by_tiles, int(cloud))
+        yield from searches.by_tiles(done, query_ptr[cloud])
+        yield from searches.by_tree(int(cloud))
         done = query_ptr[cloud + 1]
-    yield from by_tiles(done, len(queries))
+    yield from searches.by_tiles(done, len(queries))
 
 
 def closest(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> Tensor:
@@ -208,14 +208,15 @@ def _columns(points: Array) -> Array:
     return columns
 
 
-class _Tiles:
-    """Compares some queries with all the points of their clouds."""
+class _Searches:
+    """The two ways to answer queries."""
 
     def __init__(self, clouds: _Clouds, k: int, r: float | None) -> None:
         self.clouds, self.k, self.r = clouds, k, r
         self.columns = _columns(clouds.points)
 
-    def __call__(self, start: int, stop: int) -> Iterator[Found]:
+    def by_tiles(self, start: int, stop: int) -> Iterator[Found]:
+        """Compares these queries with all the points of their clouds."""
         (points, ptr, queries, query_ptr, own), k, r = self.clouds, self.k, self.r
         largest, kind = int(np.diff(ptr).max()), np.finfo(points.dtype)
         squared = float(kind.max) if r is None else min(r * r, float(kind.max))
@@ -241,40 +242,33 @@ class _Tiles:
                 yield low, found, count
                 low = high
 
+    def by_tree(self, cloud: int) -> Iterator[Found]:
+        from scipy.spatial import KDTree
 
-def _by_tree(by_tiles: _Tiles, cloud: int) -> Iterator[Found]:
-    from scipy.spatial import KDTree
-
-    (points, ptr, queries, query_ptr, own), k, r = (
-        by_tiles.clouds,
-        by_tiles.k,
-        by_tiles.r,
-    )
-    start, stop = ptr[cloud : cloud + 2]
-    tree, workers = (
-        KDTree(points[start:stop], 32, balanced_tree=False),
-        torch.get_num_threads(),
-    )
-    most, reach = k + 1, math.inf if r is None else r
-    if r is not None:
-        wanted = queries[query_ptr[cloud] : query_ptr[cloud + 1]]
-        most = tree.query_ball_point(
-            wanted, r, workers=workers, return_length=True
-        ).max(initial=1)
-        if most > min(MAX_CROWDING * k, (stop - start) / TREE_POINTS_PER_NEIGHBOUR):
-            yield from by_tiles(*query_ptr[cloud : cloud + 2])
-            return
-    size = max(MAX_FOUND // most, 1)
-    for low in range(query_ptr[cloud], query_ptr[cloud + 1], size):
-        high = min(low + size, query_ptr[cloud + 1])
-        nth = np.arange(most) + 1
-        _, index = tree.query(
-            queries[low:high], nth, distance_upper_bound=reach, workers=workers
-        )
-        index = start + (index if r is None else np.sort(index, axis=1))
-        keep = (index < stop) & (index != own[low:high, None])
-        keep &= keep.cumsum(1) <= k
-        count = keep.sum(1)
-        found = np.empty((high - low, most), np.int32)
-        found[np.arange(most) < count[:, None]] = index[keep]
-        yield low, found, count
+        points, ptr, queries, query_ptr, own = self.clouds
+        k, r, workers = self.k, self.r, torch.get_num_threads()
+        start, stop = ptr[cloud : cloud + 2]
+        tree = KDTree(points[start:stop], 32, balanced_tree=False)
+        most, reach = k + 1, math.inf if r is None else r
+        if r is not None:
+            wanted = queries[query_ptr[cloud] : query_ptr[cloud + 1]]
+            most = tree.query_ball_point(
+                wanted, r, workers=workers, return_length=True
+            ).max(initial=1)
+            if most > min(MAX_CROWDING * k, (stop - start) / TREE_POINTS_PER_NEIGHBOUR):
+                yield from self.by_tiles(*query_ptr[cloud : cloud + 2])
+                return
+        size = max(MAX_FOUND // most, 1)
+        for low in range(query_ptr[cloud], query_ptr[cloud + 1], size):
+            high = min(low + size, query_ptr[cloud + 1])
+            nth = np.arange(most) + 1
+            _, index = tree.query(
+                queries[low:high], nth, distance_upper_bound=reach, workers=workers
+            )
+            index = start + (index if r is None else np.sort(index, axis=1))
+            keep = (index < stop) & (index != own[low:high, None])
+            keep &= keep.cumsum(1) <= k
+            count = keep.sum(1)
+            found = np.empty((high - low, most), np.int32)
+            found[np.arange(most) < count[:, None]] = index[keep]
+            yield low, found, count
