@@ -1,6 +1,7 @@
 """torch's private names. No other file uses one, and importing this checks them all."""
 
 import operator
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -64,6 +65,9 @@ check()
 # The state of torch
 
 LIBRARY = torch._C.__file__
+# Windows finds a function only in the library that has it, and not through torch's.
+OPENMP, LIBC = ('libiomp5md', 'vcruntime140') if os.name == 'nt' else (LIBRARY,) * 2
+PID = os.getpid()  # which a process that is forked from here on does not have
 is_autocasting = torch._C._is_any_autocast_enabled
 is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 is_in_dispatch_mode = torch.utils._python_dispatch.is_in_torch_dispatch_mode

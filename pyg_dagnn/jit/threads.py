@@ -7,6 +7,7 @@ in a forked child and can abort when two Python threads enter it.
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 from pathlib import Path
 from typing import Any
@@ -18,26 +19,31 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pyg_dagnn.internals import LIBRARY
+from pyg_dagnn.internals import OPENMP, PID
+from pyg_dagnn.jit import openmp
 
 # In multiply-adds. Below this, moving rows between caches costs what threads save.
 MIN_PARALLEL_WORK = 300_000
 
-# GNU's and LLVM's runtimes both export this. Without it, kernels run serially.
-_entry: Any = getattr(ctypes.CDLL(LIBRARY), 'GOMP_parallel', None)
+_entry = None  # without one, kernels run serially
+with contextlib.suppress(OSError):  # a torch for Windows may have another runtime
+    _entry = openmp.entry(ctypes.CDLL(OPENMP))
 _SYMBOL = 'pyg_dagnn_parallel'
-llvmlite.binding.add_symbol(_SYMBOL, ctypes.cast(_entry, ctypes.c_void_p).value or 1)
+llvmlite.binding.add_symbol(_SYMBOL, _entry or 1)
 
 
 def _was_forked() -> bool:
-    """Whether this process is a copy of another, by Linux's flag PF_FORKNOEXEC."""
+    """Before this package was imported. Of a bare `os.fork`, only Linux can tell."""
+    is_worker = multiprocessing.parent_process() is not None
+    if is_worker and multiprocessing.get_start_method(True) in ('fork', 'forkserver'):
+        return True
     with contextlib.suppress(OSError):
         fields = Path('/proc/self/stat').read_bytes().rpartition(b')')[2].split()
-        return bool(int(fields[6]) & 0x40)
+        return bool(int(fields[6]) & 0x40)  # PF_FORKNOEXEC
     return False
 
 
-_PID = None if _was_forked() else os.getpid()
+_PID = None if _was_forked() else PID
 
 
 def thread_count(work: int) -> int:

@@ -1,5 +1,6 @@
 """The kernels beside threads, forks, old processors and read-only installs."""
 
+import ctypes.util
 import multiprocessing
 import os
 import subprocess
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 
 from pyg_dagnn import ops
 from pyg_dagnn.graph import CSR
+from pyg_dagnn.internals import OPENMP
 from pyg_dagnn.jit.compiler import kernel
 from pyg_dagnn.jit.threads import thread_count
 from tests.oracle import build
@@ -37,13 +39,32 @@ def run_python(code, **env):
     subprocess.run(command, env={**os.environ, **env}, check=True, timeout=300)
 
 
-@pytest.mark.skipif(
-    sys.platform != 'linux', reason='only Linux is known to have OpenMP'
-)
 def test_large_work_follows_torchs_thread_count(set_threads):
     for threads in 1, 3:
         set_threads(threads)
         assert (thread_count(10**9), thread_count(10)) == (threads, 1)
+
+
+def test_kernels_run_through_intels_entry():
+    """In its own process, and on LLVM's runtime if torch has GNU's."""
+    runtime = OPENMP
+    if not hasattr(ctypes.CDLL(runtime), '__kmpc_fork_call'):
+        runtime = ctypes.util.find_library('omp') or pytest.skip('needs libomp')
+    run_python(f"""
+import ctypes, threading, llvmlite.binding, torch
+from pyg_dagnn.jit import openmp, threads
+entry = openmp.by_kmpc(ctypes.CDLL({runtime!r}))
+work, team = ctypes.CFUNCTYPE(None, ctypes.c_void_p), []
+parallel = ctypes.CFUNCTYPE(None, work, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)
+parallel(entry)(work(lambda data: team.append((threading.get_ident(), data))), 7, 3, 0)
+assert len(set(team)) == 3 and all(data == 7 for _, data in team)
+
+llvmlite.binding.add_symbol(threads._SYMBOL, entry)
+from pyg_dagnn import graph, ops
+torch.set_num_threads(2)
+A, x = torch.randint(9, (500, 500)).float(), torch.randint(9, (500, 40)).float()
+assert ops.hop(graph.CSR.from_tensor(A, A.dtype), x).equal(A @ x)
+""")
 
 
 def test_two_python_threads(call):
@@ -96,6 +117,25 @@ from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.ops.cpu.hop_kernels import product
 assert not {'pandas', 'matplotlib', 'sklearn', 'triton'} & (set(sys.modules) - before)
 assert not product.signatures and thread_count(10**9) == 1
+""")
+
+
+@needs_fork
+def test_a_worker_knows_without_proc_that_it_was_forked():
+    run_python("""
+import multiprocessing, os, pathlib, sys, torch
+torch.set_num_threads(2)
+def without_proc(path, read=pathlib.Path.read_bytes):
+    return read(path / 'missing' if 'proc' in path.parts else path)
+pathlib.Path.read_bytes = without_proc
+def count():
+    from pyg_dagnn.jit.threads import thread_count
+    os._exit(10 + thread_count(10**9))
+worker = multiprocessing.get_context('fork').Process(target=count)
+worker.start(), worker.join()
+assert worker.exitcode == 11
+import pyg_dagnn.internals
+assert os.waitstatus_to_exitcode(os.waitpid(os.fork() or count(), 0)[1]) == 11
 """)
 
 
