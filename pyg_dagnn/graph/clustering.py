@@ -23,7 +23,7 @@ def graclus(rowptr: Tensor, col: Tensor, weight: Tensor | None = None) -> Tensor
     weight = torch.ones(len(col)) if weight is None else weight
     check_rows(rowptr, col, weight, size)
     order, cluster = torch.randperm(size, device='cpu'), np.full(size, -1, np.int64)
-    weights = view(weight.reshape(len(col)).to('cpu', torch.float64))
+    weights = view(weight.reshape(len(col)).cpu().double())
     _match(as_indices(rowptr), as_indices(col), weights, view(order), cluster)
     return tensor(cluster).to(col.device)
 
@@ -79,8 +79,9 @@ def metis(
 
 
 def _whole(weight: Tensor) -> Array:
+    weight = weight.cpu()
     if not (weight.isfinite() & (weight >= 0)).all():
         raise ValueError('METIS needs weights that are finite and not negative.')
     if weight.is_floating_point() and weight.any():
         weight = (weight.double() * (WEIGHT_STEPS / weight.max())).ceil()
-    return view(weight.to('cpu', torch.int64))
+    return view(weight.long())

@@ -35,8 +35,8 @@ def normalized_edges(
         target = torch.cat([target[keep], nodes])
         weight = torch.cat([weight[keep], _loop_weights(edges, fill, dtype)])
 
-    # In float32 a sum of ones stops growing at 2^24; MPS has nothing wider.
-    wide = dtype if weight.is_mps else torch.promote_types(dtype, torch.float64)
+    # In float32 a sum of ones stops growing at 2^24. Not every device has float64.
+    wide = torch.promote_types(dtype, torch.float64 if weight.is_cpu else torch.float32)
     degree = weight.new_zeros(edges.num_targets, dtype=wide)
     # Exported to ONNX, index_add would keep only one of the edges into a node.
     degree = degree.scatter_add(0, target, weight.to(wide)).to(dtype)

@@ -15,7 +15,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from pyg_dagnn.internals import LIBRARY
+from pyg_dagnn.internals import LIBC
 
 T = TypeVar('T')
 # Each with the copies that it was built from.
@@ -24,7 +24,7 @@ Results = dict[weakref.ref[object], list[Tensor]]
 HELD: ContextVar[dict[int, object] | None] = ContextVar('held', default=None)
 MAX_HELD = 16  # or weights that change at each of many hops would all be kept
 _BUILT: dict[Hashable, Results] = {}
-_memcmp = getattr(CDLL(LIBRARY), 'memcmp', None)
+_memcmp = getattr(CDLL(LIBC), 'memcmp', None)
 if _memcmp is not None:
     _memcmp.argtypes = c_void_p, c_void_p, c_size_t
 

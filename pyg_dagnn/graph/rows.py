@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_dagnn.graph.host import on_cpu
 from pyg_dagnn.jit.buffers import view
 from pyg_dagnn.jit.compiler import Array, helper
 
@@ -27,7 +28,7 @@ def as_indices(x: Tensor) -> Array:
         raise ValueError(
             f'Expected a list of indices, got {x.dtype} of shape {list(x.shape)}.'
         )
-    return view(x.cpu())
+    return view(on_cpu(x))
 
 
 def no_fault() -> Array:

@@ -7,17 +7,22 @@ import torch_cluster
 from torch.testing import assert_close
 from torch_geometric import nn
 
-from pyg_dagnn.ops import points, splines
+from pyg_dagnn.ops import point_blocks, points, splines
+from pyg_dagnn.ops.cpu import points as on_cpu
 
 
-@pytest.fixture(params=['tiles', 'tree'])
+@pytest.fixture(params=['tiles', 'tree', 'blocks', 'small blocks'])
 def search(request, monkeypatch, set_threads):
     set_threads(2)
-    monkeypatch.setattr(points, 'USUAL_BALL', 2)
+    monkeypatch.setattr(on_cpu, 'USUAL_BALL', 2)
     if request.param == 'tree':
-        monkeypatch.setattr(points, 'MIN_TREE_POINTS', 1)
-        monkeypatch.setattr(points, 'TREE_POINTS_PER_NEIGHBOUR', 1)
-        monkeypatch.setattr(points, 'MAX_FOUND', 500)
+        monkeypatch.setattr(on_cpu, 'MIN_TREE_POINTS', 1)
+        monkeypatch.setattr(on_cpu, 'TREE_POINTS_PER_NEIGHBOUR', 1)
+        monkeypatch.setattr(on_cpu, 'MAX_FOUND', 500)
+    if 'blocks' in request.param:
+        monkeypatch.setenv('PYG_DAGNN_PORTABLE', '1')
+    if request.param == 'small blocks':
+        monkeypatch.setattr(point_blocks, 'BLOCK', 15_000)
 
 
 def clouds(*sizes, width=3, dtype=torch.float64):
@@ -100,7 +105,7 @@ def test_a_trace_holds_an_operator_or_is_refused():
         torch.jit.trace(lambda x: points.nearest(x, x, None, None, 2), x)
 
 
-def test_points_far_from_the_origin_keep_their_order():
+def test_points_far_from_the_origin_keep_their_order(search):
     x = 1000 + torch.randperm(200)[:, None].expand(200, 64) ** 2 / 1024
     batch = torch.zeros(200).long()
     want = by_definition(x, x, batch, batch, 2)
@@ -112,6 +117,37 @@ def test_equal_points_still_give_k_neighbours(search):
     assert (index[1].bincount() == 3).all() and (index[0] != index[1]).all()
 
 
+@pytest.mark.parametrize('block', [2000, 1 << 23])
+@pytest.mark.parametrize('kind', ['grid', 'far apart', 'one', 'rough product'])
+def test_blocks_give_what_the_kernels_give(kind, block, monkeypatch):
+    """On whole numbers, so that distances are exact, and many of them tie."""
+    x, batch = clouds(0, 3, 300, 0, 40, 41, 1, 0, width=5, dtype=torch.float32)
+    x = (x * {'grid': 3, 'one': 0}.get(kind, 200)).floor()
+    if kind == 'far apart':
+        x[::2] += 100_000
+    if kind == 'rough product':  # as under torch.set_float32_matmul_precision('high')
+        exact = point_blocks._lower_bounds
+        rough = lambda b: exact(b) + 3000 * torch.randn(*b.own.shape, b.x.size(1))  # noqa: E731
+        monkeypatch.setattr(point_blocks, '_lower_bounds', rough)
+    ptr = torch.searchsorted(batch, torch.arange(9))
+
+    def results():
+        torch.manual_seed(0)
+        with torch.autocast('cpu'):
+            return [
+                points.farthest(x % 1000, ptr, 0.3, True),
+                points.nearest(x, x, ptr, ptr, 12, skip_self=True),
+                points.within(x, x, ptr, ptr, 2.0, 7, skip_self=True),
+                points.within(x, x, ptr, ptr, math.inf, 50),
+            ]
+
+    want = results()
+    monkeypatch.setenv('PYG_DAGNN_PORTABLE', '1')
+    monkeypatch.setattr(point_blocks, 'BLOCK', block)
+    monkeypatch.setattr(on_cpu, 'kernels', None)
+    assert_close(results(), want)
+
+
 def test_cosine_ignores_length():
     x, y = torch.randn(2, 50, 4).double()
     want = torch.cosine_similarity(y[:, None], x, dim=2).topk(3).indices
@@ -119,8 +155,7 @@ def test_cosine_ignores_length():
 
 
 @pytest.mark.parametrize('dtype', [torch.float32, torch.float64])
-def test_each_point_of_fps_is_the_farthest_left(dtype, set_threads):
-    set_threads(2)
+def test_each_point_of_fps_is_the_farthest_left(dtype, search):
     x, batch = clouds(1, 0, 64, 700, dtype=dtype)
     chosen = nn.fps(x, batch, 0.25)
     assert batch[chosen].bincount().tolist() == [1, 0, 16, 175]
@@ -187,8 +222,8 @@ def test_bad_input_is_named(call, words):
 @pytest.mark.parametrize('k', [5, 49, 100, 300])
 def test_many_neighbours_of_points_in_order(k, monkeypatch):
     """One cloud goes to the tree, between two that do not."""
-    monkeypatch.setattr(points, 'MIN_TREE_POINTS', 800)
-    monkeypatch.setattr(points, 'TREE_POINTS_PER_NEIGHBOUR', 1)
+    monkeypatch.setattr(on_cpu, 'MIN_TREE_POINTS', 800)
+    monkeypatch.setattr(on_cpu, 'TREE_POINTS_PER_NEIGHBOUR', 1)
     x, ptr = (
         clouds(2000, width=1)[0].sort(0).values,
         torch.tensor([0, 700, 1600, 2000]),

@@ -1,5 +1,8 @@
 """`torch.ops.torch_cluster`. A `ptr` has the offsets of the clouds in a batch."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -107,6 +110,28 @@ def compress(
             index for index in (row, col, start) if index is not None and len(index)
         ]
         size = max((int(index.max()) for index in named), default=-1) + 1
+    if start is None or col.is_cpu:
+        return _compressed(row, col, size, sort)
+    from pyg_dagnn.graph.host import kept
+
+    rows = kept((compress, size, sort), [row, col], partial(_for_walks, size, sort))
+    return rows.rowptr, rows.col
+
+
+@dataclass(eq=False)
+class _Rows:
+    rowptr: Tensor
+    col: Tensor
+
+
+def _for_walks(size: int, sort: bool, row: Tensor, col: Tensor) -> _Rows:
+    """Walks are taken on the CPU."""
+    return _Rows(*(x.cpu() for x in _compressed(row, col, size, sort)))
+
+
+def _compressed(
+    row: Tensor, col: Tensor, size: int, sort: bool
+) -> tuple[Tensor, Tensor]:
     key = row * size + col
     if sort and (key[1:] < key[:-1]).any():
         order = key.argsort(stable=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from pyg_dagnn.graph.host import on_cpu
 from pyg_dagnn.graph.rows import (
     BAD_WEIGHT,
     STRAY_NODE,
@@ -109,7 +110,7 @@ def numbers(x: Tensor) -> Array:
     if x.dim() != 1:
         raise ValueError(f'Expected one number each, got shape {list(x.shape)}.')
     is_half = x.is_floating_point() and x.element_size() < 4
-    return view((x.float() if is_half else x).cpu())
+    return view(on_cpu(x).float() if is_half else on_cpu(x))
 
 
 def _checked(relation: Relation, sources: int) -> _Graph:
