@@ -23,6 +23,7 @@ def smoothness(x: Tensor, samples: int | None = None, seed: int = 0) -> float:
         raise ValueError(f'x must have shape [N, C], got {list(x.shape)}.')
     if samples is not None and samples < 1:
         raise ValueError(f'samples must be 1 or more, got {samples}.')
+    x = x.cpu()  # not every device has float64
     n, total = x.size(0), 0.0
     if n < 2:
         return 0.0

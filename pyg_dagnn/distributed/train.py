@@ -100,7 +100,7 @@ class ShardTask(Task):
         self._clear_caches()
 
     def total(self, x: Tensor) -> Tensor:
-        dist.all_reduce(x := x.double() if x.is_floating_point() else x)
+        dist.all_reduce(x := x.double() if x.is_floating_point() and x.is_cpu else x)
         return x
 
     def loss(self, logits: Tensor) -> Tensor:

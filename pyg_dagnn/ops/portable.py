@@ -168,7 +168,7 @@ def edge_softmax_backward(entries: CSR, weight: Tensor, grad: Tensor) -> Tensor:
 
 def _row_sums(entries: CSR, x: Tensor) -> Tensor:
     """At each entry, the sum over its row."""
-    row, wide = entries.row(), x if x.is_mps else x.double()
+    row, wide = entries.row(), x.double() if x.is_cpu else x  # a device may have none
     sums = wide.new_zeros(entries.shape[0], x.size(1)).index_add(0, row, wide)
     return sums.to(x.dtype)[row]
 

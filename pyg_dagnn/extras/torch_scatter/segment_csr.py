@@ -53,8 +53,11 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Optional[Tensor] = None) -> Ten
         raise ValueError(
             f'indptr has {count} ranges, but src has {src.size(dim)} rows.'
         )
-    size = int(indptr.max()) if indptr.numel() > 0 else 0
-    index = _index(indptr, size if out is None else out.size(dim))
+    if out is not None:
+        size = out.size(dim)
+    else:
+        size = int(indptr.max()) if indptr.numel() > 0 else 0
+    index = _index(indptr, size)
     rest = src.dim() - indptr.dim()
     result = gather_coo(torch.constant_pad_nd(src, [0, 0] * rest + [0, 1]), index)
     if out is None:
@@ -74,10 +77,13 @@ def _extreme(
 
 def _index(indptr: Tensor, size: int) -> Tensor:
     """The range of each place. Those outside all ranges make one more, at the end."""
-    if bool(((indptr < 0) | (indptr > size)).any()):
-        raise IndexError(f'indptr must lie in [0, {size}].')
-    if bool((indptr.diff() < 0).any()):
-        raise ValueError('indptr must not fall.')
+    if indptr.is_cpu:
+        if bool(((indptr < 0) | (indptr > size)).any()):
+            raise IndexError(f'indptr must lie in [0, {size}].')
+        if bool((indptr.diff() < 0).any()):
+            raise ValueError('indptr must not fall.')
+    else:  # the host would wait for a check, so the device gets an index to refuse
+        indptr = indptr.masked_fill(indptr.diff(prepend=indptr[..., :1]) < 0, -1)
     starts = indptr.new_zeros(list(indptr.shape[:-1]) + [size + 1])
     starts.scatter_add_(-1, indptr, torch.ones_like(indptr))
     return (starts[..., :size].cumsum(-1) - 1) % _groups(indptr)

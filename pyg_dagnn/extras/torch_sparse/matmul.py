@@ -1,4 +1,4 @@
-"""Products. With a dense matrix, a sum or a mean is the package's own kernel."""
+"""Products. With a dense matrix, a sum or a mean makes no row for each entry."""
 
 from typing import Optional
 
@@ -8,6 +8,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from pyg_dagnn.extras.torch_scatter.extremes import extreme_of_ranges
 
+from . import bags
 from .formats import to_torch_sparse_coo_tensor
 from .storage import reduce_rows
 from .tensor import SparseTensor
@@ -93,8 +94,10 @@ def _on_kernel(
     from pyg_dagnn import modes, ops
     from pyg_dagnn.graph import Ends, Pattern, recall
 
-    if modes.needs_plain_torch(x) or modes.is_compiling():
+    if not x.is_floating_point() or modes.active_transform() or modes.is_compiling():
         return None
+    if not x.is_cpu:
+        return bags.product(src.storage, value, x, reduce == 'mean')
     (row, col, _), held = src.coo(), dict[int, object]()
     token = recall.HELD.set(held)
     try:
