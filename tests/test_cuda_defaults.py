@@ -8,6 +8,10 @@ import sys
 import pandas as pd
 import pytest
 import torch
+import torch_cluster
+import torch_scatter
+from torch.testing import assert_close
+from torch_sparse import SparseTensor
 
 from pyg_dagnn import APPNP, DAGNN, GCNConv, NodePredictor, TrainConfig, fit
 from pyg_dagnn.cli import main
@@ -40,6 +44,27 @@ def test_a_small_graph_takes_the_hooks():
     x = torch.randn(9, 3, dtype=torch.float64, device='cuda', requires_grad=True)
     assert conv.route(x, *graph).name == 'hooks'
     assert_same(conv(x, *graph), dense_layer(conv, x, *graph), [x])
+
+
+def test_the_extras_give_the_cpus_results():
+    def results(device):
+        torch.manual_seed(0)
+        x = torch.randint(9, (3000, 16)).float().to(device).requires_grad_()
+        batch = torch.randint(5, (3000,)).sort().values.to(device)
+        row, col = torch_cluster.knn_graph(x, 20, batch)
+        A = SparseTensor(row=row, col=col, value=torch.rand(len(row)).to(device))
+        ptr = torch.arange(0, 3000, 7, device=device)
+        sums = [A @ x, A.matmul(x, 'mean'), torch_scatter.segment_csr(x, ptr)]
+        return [
+            row,
+            torch_cluster.radius_graph(x, 11.0, batch),
+            torch_cluster.fps(x, batch),
+            torch_cluster.random_walk(row, col, batch, 3),
+            *sums,
+            *torch.autograd.grad(sum(each.square().mean() for each in sums), x),
+        ]
+
+    assert_close(results('cuda'), [x.cuda() for x in results('cpu')])
 
 
 def test_node_predictor():

@@ -24,7 +24,7 @@ FEATURE, LEFT, RIGHT, MISSING = range(4)
 
 
 class BoostedTrees(Module):
-    """The logits, or the value, are `bias` plus a leaf of each tree."""
+    """The logits, or the value, are `bias` plus a leaf of each tree. For a CPU."""
 
     columns: Tensor  # of x
     links: Tensor  # [forks and leaves, 4]
@@ -59,10 +59,10 @@ class BoostedTrees(Module):
             near = self.label_features(labels, edge_index, edge_weight)
             features = torch.cat([features, near], 1)
         self._check(features.size(1))
-        out = self.bias.cpu().repeat(len(features), 1)
+        out = self.bias.repeat(len(features), 1)
         arrays = map(view, (features, self.links, self.numbers, self.roots, out))
         _add_leaves(thread_count(16 * len(out) * len(self.roots)), *arrays)
-        return out.to(x.device, torch.float32)
+        return out.float()
 
     def features(self, x: Tensor, edge_index: Tensor, edge_weight: OptTensor) -> Tensor:
         """The columns, their means at 1..K hops, and the degree."""

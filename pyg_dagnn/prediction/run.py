@@ -80,10 +80,11 @@ def train(
 ) -> Run:
     deadline, device = time.monotonic() + seconds, data.y.device
     with seeded(seed, device):
-        model = recipe.build(data.num_features, schema.outputs).to(device)
+        model = recipe.build(data.num_features, schema.outputs)
         if isinstance(model, BoostedTrees):
             result = trees.grow(model, recipe.config, data, seed, deadline)
         else:
+            model.to(device)
             result = _descend(model, recipe, data, seed, deadline, checkpoint, on_epoch)
     classifier = Classifier.of([model.state_dict()], recipe, copy.copy(schema))
     out = classifier.to(device).outputs(data, data.train_mask)

@@ -1,5 +1,6 @@
 """Grows `BoostedTrees` with scikit-learn, and keeps them as tensors."""
 
+import copy
 import time
 from typing import TypeAlias
 
@@ -36,14 +37,13 @@ def grow(
     model: BoostedTrees, config: TrainConfig, data: Data, seed: int, deadline: float
 ) -> FitResult:
     """An epoch adds a tree for each output. Those up to the best epoch are kept."""
-    train, val, y = (t.cpu().numpy() for t in (data.train_mask, data.val_mask, data.y))
+    data = copy.copy(data).cpu()
+    train, val, y = (t.numpy() for t in (data.train_mask, data.val_mask, data.y))
     filled = to_matrix(data.x)[train].getnnz(0)
     leaf = MIN_LEAF if model.K else MIN_LEAF_WITHOUT_GRAPH
     count = np.clip(np.sum(filled >= leaf), 1, MAX_COLUMNS)  # emptier ones make no fork
-    model.columns = torch.tensor(np.argsort(-filled, kind='stable')[:count]).to(
-        data.y.device
-    )
-    X = _features(model, data, seed).cpu().numpy()
+    model.columns = torch.tensor(np.argsort(-filled, kind='stable')[:count])
+    X = _features(model, data, seed).numpy()
     # scikit-learn makes its bins from a sample, in which each column needs a number.
     needed = (
         1 if train.sum() <= BINNED_ROWS else MIN_SAMPLED * train.sum() / BINNED_ROWS
@@ -77,7 +77,6 @@ def grow(
                 min(rounds + max(rounds, config.patience), config.epochs, affordable)
             )
     _keep(model, booster, result.best_epoch + 1)
-    model.to(data.y.device)
     return result
 
 
@@ -93,7 +92,7 @@ def _features(model: BoostedTrees, data: Data, seed: int) -> Tensor:
 
     labels = near(data.train_mask)
     generator = torch.Generator().manual_seed(seed)
-    folds = torch.randint(FOLDS, (len(labels),), generator=generator).to(labels.device)
+    folds = torch.randint(FOLDS, (len(labels),), generator=generator)
     for fold in range(FOLDS):
         hidden = data.train_mask & (folds == fold)
         labels[hidden] = near(data.train_mask & ~hidden)[hidden]

@@ -15,6 +15,7 @@ from torch_geometric.nn import MLP
 from pyg_dagnn.data.messages import without_cells
 from pyg_dagnn.data.node_table import Layout
 from pyg_dagnn.data.output import File
+from pyg_dagnn.nn.boosted_trees import BoostedTrees
 from pyg_dagnn.training.config import TrainConfig
 from pyg_dagnn.training.objective import shown
 from pyg_dagnn.training.presets import Recipe
@@ -58,7 +59,8 @@ class Classifier:
 
     def to(self, device: str | torch.device) -> 'Classifier':
         for model in self._models:
-            model.to(device)
+            if not isinstance(model, BoostedTrees):
+                model.to(device)
         if self.without_labels is not None:
             self.without_labels.to(device)
         return self
@@ -151,17 +153,16 @@ class Classifier:
         return [*map(str.casefold, given.feature_names)] == [*map(str.casefold, wanted)]
 
     def _call(self, x: Tensor, data: Data, labels: Tensor | None) -> Tensor:
-        device = next(iter(self.model.state_dict().values())).device
-        x, index, weight = x.to(device), data.edge_index, data.edge_weight
-        if weight is not None:
-            weight = weight.to(device, torch.float32)
+        weight = None if data.edge_weight is None else data.edge_weight.float()
 
         def output(model: Module) -> Tensor:
-            graph = () if isinstance(model, MLP) else (index.to(device), weight)
+            inputs = [x] if isinstance(model, MLP) else [x, data.edge_index, weight]
+            device = _device(model)
+            inputs = [None if each is None else each.to(device) for each in inputs]
             more = {}
             if labels is not None and _takes_labels(model):
                 more['labels'] = labels.to(device)
-            out = model.eval()(x, *graph, **more)
+            out = model.eval()(*inputs, **more).to(_device(self.model))
             return out if self.schema.target else out.softmax(1)
 
         total = output(self.model).mul_(self._shares[0])
@@ -226,6 +227,10 @@ def _built(recipe: Recipe, state: State, schema: Schema) -> Module:
     if any(tensor.isnan().any() for tensor in state.values()):
         raise ValueError('The weights hold NaN.')
     return model
+
+
+def _device(model: Module) -> torch.device:
+    return next(iter(model.state_dict().values())).device
 
 
 def _takes_labels(model: Module) -> bool:
