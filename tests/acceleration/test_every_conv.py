@@ -2,12 +2,15 @@
 
 import copy
 import inspect
+from collections import Counter
 
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch.fx.experimental import _config as shapes
 from torch.nn import Linear
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves, tree_map
 
 from pyg_dagnn import accelerate, routes
 from tests.acceleration.helpers import C, E, N, compare, edges, leaf, names
@@ -149,6 +152,34 @@ def test_it_gives_pygs_numbers_at_the_real_thresholds(name):
         given['batch'] = torch.arange(N * count) // N
     found = compare(getattr(pyg, name)(**settings(name)), **given, calls=1)
     assert names(found) == {'pyg' if name in AS_IN_PYG else 'fused'}, found
+
+
+# PyG itself needs the numbers in these.
+NOT_ON_META = {'ClusterGCNConv', 'HEATConv', 'HypergraphConv', 'RGCNConv'}
+VIEWS = {'aten::as_strided', 'aten::t', 'aten::transpose'}  # which launch nothing
+
+
+@pytest.mark.parametrize(
+    'name', sorted({*pyg.conv.__all__} - {*CANNOT_RUN, *NOT_ON_META})
+)
+def test_on_pygs_route_a_device_gets_only_pygs_operations(name):
+    """Any read by the host fails on `meta`, which holds no numbers."""
+    layer = getattr(pyg, name)(**settings(name)).double().to('meta')
+    given = tree_map(lambda x: x.to('meta'), arguments(name, 'constant'))
+    want = operations(layer, given)
+    assert want and operations(accelerate(layer), given) == want
+
+
+@shapes.patch(meta_nonzero_assume_all_nonzero=True)
+def operations(layer, given):
+    """From a profile, since we would notice a dispatch mode."""
+    inputs = [x for x in (*layer.parameters(), *tree_leaves(given)) if x.requires_grad]
+    for _ in range(2):  # torch prepares some operators at their first call
+        with torch.profiler.profile() as profile:
+            out = sum(x.sum() for x in tree_leaves(layer(**given)))
+            torch.autograd.grad(out, inputs, allow_unused=True)
+    called = (event.name for event in profile.events() if event.name not in VIEWS)
+    return Counter(name for name in called if name.startswith('aten::'))
 
 
 OPTIONS = [{}, {'cached': True}, {'improved': True}, {'add_self_loops': False}]

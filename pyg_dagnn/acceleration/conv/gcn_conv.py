@@ -80,7 +80,7 @@ def _labels(
     edge_weight: Tensor | None = None,
     post_step: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    if not (is_plain(y) and y.dtype == torch.int64 and y.dim() == 1 and y.min() >= 0):
+    if not (is_plain(y) and y.dtype == torch.int64 and y.dim() == 1):
         check_features(y)
     if y.dim() > 2 or (layer.node_dim, layer.flow) != (-2, 'source_to_target'):
         raise Declined('y, node_dim or flow is not a usual one')
@@ -89,6 +89,8 @@ def _labels(
     ):
         raise Declined('its weights may change, or are of another type')
     _check(y, edge_index, edge_weight, layer.num_layers * cost.NORMALISING)
+    if not y.is_floating_point() and (y < 0).any():
+        raise Declined('a label is negative')
     state = _state(ours, layer)
     return _run(ours, state, y, edge_index, mask, edge_weight, post_step)
 
