@@ -41,7 +41,8 @@ class SkipGram:
             0,
             random,
         )
-        width, self.lanes = tiling(dim, 4)
+        # The width decides what a seed draws, so it is the same on any processor.
+        width, self.lanes = tiling(dim, 4, vector=8)
         vectors = array(len(counts), width, dtype=np.float32)
         random.random(dtype=np.float32, out=vectors)
         vectors -= 0.5

@@ -9,14 +9,17 @@ there, and writes nothing.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.codegen import get_host_cpu_features
+from numba.core.typing import Signature
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -26,24 +29,30 @@ from numba.extending import (
 )
 
 Lanes = tuple[float, ...]  # of booleans; of integers if ragged, of floats if exact
+Values = Sequence[ir.Value]
 
-MAX_TILE_BYTES = 256  # half the registers of AVX2
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = get_host_cpu_features()
+# Without it, as on ARM, a vector has 128 bits and no load takes a mask.
+_HAS_AVX = '+avx' in _FEATURES
+VECTOR = 8 if _HAS_AVX else 4  # numbers of float32. AVX-512 takes half a vector too
+MAX_TILE_BYTES = 256  # half the registers of AVX2, and of ARM
 _STEP = 4  # numbers for each element of a `Lanes` tuple
 _CACHE_LINE = 64
 _I32 = ir.IntType(32)
 
 
 @functools.cache
-def tiling(channels: int, itemsize: int) -> tuple[int, Lanes]:
+def tiling(channels: int, itemsize: int, vector: int = VECTOR) -> tuple[int, Lanes]:
     """The padded width of a row, and the lanes of the equal tiles that cover it.
 
-    Tiles hold 4 numbers or a multiple of 8, so that few variants get compiled,
-    and at most `MAX_TILE_BYTES`.
+    Tiles hold 4 numbers or whole vectors, and at most `MAX_TILE_BYTES`.
     """
     if channels <= 4:
         return 4, (False,)
     tiles = -(-channels * itemsize // MAX_TILE_BYTES)
-    tile = -(-channels // (8 * tiles)) * 8
+    tile = -(-channels // (vector * tiles)) * vector
     return tiles * tile, (False,) * (tile // _STEP)
 
 
@@ -87,14 +96,44 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(matrix.data, [builder.add(builder.mul(i, width), j)])
 
 
-def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> Any:
-    """Load or store, as `signature` returns a row or not, up to the last column."""
-    matrix = context.make_array(signature.args[0])(context, builder, args[0])
-    j = context.cast(builder, args[2], signature.args[2], types.int64)
-    left = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), j), _I32)
+def _inside(builder: ir.IRBuilder, left: ir.Value, row: Row) -> ir.Value:
+    """A mask of the row's first `left` numbers."""
     places = [n if n < row.count else 2**31 - 1 for n in range(row.room)]
     lane = ir.VectorType(_I32, row.room)(places)
-    mask = builder.icmp_signed('<', lane, repeated(builder, left, row.room))
+    left = repeated(builder, builder.trunc(left, _I32), row.room)
+    return builder.icmp_signed('<', lane, left)
+
+
+def _left(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+) -> ir.Value:
+    """The matrix's columns from j on."""
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
+    j = context.cast(builder, args[2], signature.args[2], types.int64)
+    return builder.sub(builder.extract_value(matrix.shape, 1), j)
+
+
+def _load_ragged(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+) -> ir.Value:
+    """Read on into the next row, and blank that. The matrix's end is copied first."""
+    row, address = signature.return_type, _address(context, builder, signature, args)
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
+    kind = ir.VectorType(context.get_value_type(row.dtype), row.count)
+    end = builder.gep(matrix.data, [matrix.nitems])
+    is_last = builder.icmp_unsigned('>', builder.gep(address, [_I32(row.count)]), end)
+    copy = builder.bitcast(cgutils.alloca_once(builder, kind), address.type)
+    left = _left(context, builder, signature, args)
+    with builder.if_then(is_last, likely=False):
+        cgutils.memcpy(builder, copy, address, left)
+    source = builder.bitcast(builder.select(is_last, copy, address), kind.as_pointer())
+    numbers = _widened(builder, builder.load(source, align=4), row)
+    return builder.select(_inside(builder, left, row), numbers, numbers.type(None))
+
+
+def _masked(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> Any:
+    """Load or store, as `signature` returns a row or not, up to the last column."""
+    mask = _inside(builder, _left(context, builder, signature, args), row)
     vector = context.get_value_type(row)
     address = _address(context, builder, signature, args)
     operands = [builder.bitcast(address, vector.as_pointer()), _I32(4), mask]
@@ -114,9 +153,7 @@ def _store_ragged(
     context: Any, builder: Any, signature: Any, args: Any, row: Row
 ) -> None:
     """As two halves that overlap, since many processors are slow at masked stores."""
-    matrix = context.make_array(signature.args[0])(context, builder, args[0])
-    j = context.cast(builder, args[2], signature.args[2], types.int64)
-    left = builder.sub(builder.extract_value(matrix.shape, 1), j)
+    left = _left(context, builder, signature, args)
     half = left.type(row.count // 2)
     with builder.if_else(builder.icmp_signed('<', left, half)) as (few, most):
         with few:
@@ -161,6 +198,8 @@ def load(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
     row = Row(matrix.dtype, lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if row.ragged and not _HAS_AVX:
+            return _load_ragged(context, builder, signature, args)
         if row.ragged:
             return _masked(context, builder, signature, args, row)
         address = _address(context, builder, signature, args)
@@ -211,7 +250,7 @@ def prefetch_one(
         context: BaseContext,
         builder: ir.IRBuilder,
         _: object,
-        args: Sequence[ir.Value],
+        args: Values,
     ) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         _fetch(builder, builder.gep(data, [args[1]]), 0)
@@ -239,7 +278,7 @@ def _widened(builder: ir.IRBuilder, numbers: ir.Value, row: Row) -> ir.Value:
 
 def _sum(builder: Any, vector: Any) -> Any:
     """The sum of a vector's numbers, as a vector of one."""
-    count = min(vector.type.count, 8)
+    count = math.gcd(vector.type.count, 8)
     folded = _pick(builder, vector, range(count))
     for start in range(count, vector.type.count, count):
         folded = builder.fadd(

@@ -11,7 +11,7 @@ from pyg_dagnn.graph.csr import CSR
 from pyg_dagnn.jit.buffers import array, tensor, view
 from pyg_dagnn.jit.compiler import Array
 from pyg_dagnn.jit.random import draw_seed
-from pyg_dagnn.jit.simd import tiling
+from pyg_dagnn.jit.simd import MAX_TILE_BYTES, tiling
 from pyg_dagnn.jit.threads import thread_count
 from pyg_dagnn.modes import is_compiling, is_traced
 from pyg_dagnn.ops import cpu, zero_rows
@@ -125,5 +125,7 @@ class _Linear(torch.autograd.Function):
 def _tiling(units: int, itemsize: int) -> tuple[int, Any]:
     """Tiles that are also whole slices of the backward pass."""
     width = -(-units // kernels.SLICE) * kernels.SLICE
-    tile = max(t for t in (16, 32, 64) if width % t == 0 and t * itemsize <= 256)
+    tile = max(
+        t for t in (16, 32, 64) if width % t == 0 and t * itemsize <= MAX_TILE_BYTES
+    )
     return width, tiling(tile, itemsize)[1]

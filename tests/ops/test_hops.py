@@ -216,6 +216,11 @@ def test_padding_and_trimming_keep_a_nan_in_its_own_cell(channels):
     np.testing.assert_array_equal(resized(wide, channels, 2, lanes), x)
 
 
+@pytest.mark.parametrize('vector, widths', [(4, [12, 20, 72]), (8, [16, 24, 80])])
+def test_rows_are_padded_to_the_vectors_of_the_processor(vector, widths):
+    assert [tiling(channels, 4, vector)[0] for channels in (10, 20, 70)] == widths
+
+
 def test_sizes_are_checked_at_every_call():
     matrix, _ = matrices(4, 4, 6)
     with pytest.raises(ValueError, match=r'4 columns.*\[3, 2\]'):
