@@ -5,7 +5,9 @@ everything else about it is as it would be. `running` is our part in that proces
 """
 
 import argparse
+import ctypes
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,7 @@ from pyg_dagnn.cli import allocator
 from pyg_dagnn.cli.running import FLAGS, IS_FIRST, STEPS
 
 _FLAGS = ('routes', 'check', 'profile', 'extras_only')
+_CAN_EXEC = os.name == 'posix'  # on Windows, the shell would not wait for the script
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +64,12 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError('--extras-only leaves nothing for --routes or --check.')
     if args.compare is not None:
         return _compare(command, flags, args.compare)
-    if args.is_whole_process and os.name == 'posix':
+    if args.is_whole_process and _CAN_EXEC:
         os.execve(sys.executable, command, _environment(flags))
-    return subprocess.call(command, env=_environment(flags))
+    if args.is_whole_process:  # Ctrl-C reaches the script too, which may have to save
+        signal.signal(signal.SIGINT, lambda *_: None)
+    code = subprocess.call(command, env=_environment(flags))
+    return ctypes.c_int(code).value  # Windows gives it unsigned, and takes it signed
 
 
 def _environment(flags: list[str]) -> dict[str, str]:

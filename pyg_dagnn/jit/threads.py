@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ def _was_forked() -> bool:
     is_worker = multiprocessing.parent_process() is not None
     if is_worker and multiprocessing.get_start_method(True) in ('fork', 'forkserver'):
         return True
+    if sys.platform != 'linux':
+        return False
     with contextlib.suppress(OSError):
         fields = Path('/proc/self/stat').read_bytes().rpartition(b')')[2].split()
         return bool(int(fields[6]) & 0x40)  # PF_FORKNOEXEC

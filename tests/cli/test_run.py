@@ -64,6 +64,26 @@ def test_ctrl_c_reaches_the_script(tmp_path):
         assert process.stderr.read().endswith(b'KeyboardInterrupt\n')
 
 
+def test_as_on_windows_a_script_has_time_to_save_after_ctrl_c(tmp_path):
+    code = """
+        import sys, time
+        try:
+            print(flush=True)
+            input()
+        except KeyboardInterrupt:
+            time.sleep(0.5)
+            sys.exit(7)
+    """
+    (tmp_path / 'script.py').write_text(textwrap.dedent(code))
+    start = 'from pyg_dagnn.cli import main, run; run._CAN_EXEC = False; exit(main())'
+    command = [sys.executable, '-c', start, 'run', tmp_path / 'script.py']
+    pipes = dict.fromkeys(['stdin', 'stdout'], subprocess.PIPE)
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 7
+
+
 def test_a_missing_script_is_named(script, run):
     assert 'missing.py' in script('', *RUN, 'missing.py').stderr
     assert 'Name a script' in run('run --routes')
