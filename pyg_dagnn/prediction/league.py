@@ -69,7 +69,7 @@ def compete(
             spare = league.runs[name]
             scores.decide(spare.out, data, spare.classifier.schema)
             spare.classifier.report = {'model': name, 'val_score': spare.val_score}
-            winner.classifier.without_labels = spare.classifier
+            winner.spare, winner.classifier.without_labels = spare, spare.classifier
     winner.league = [
         {'model': name, 'val_score': each.val_score, 'epochs': len(each.result.history)}
         for name in league.ranked()

@@ -28,14 +28,23 @@ from pyg_dagnn.training.step import Step
 from pyg_dagnn.training.task import task_type
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     classifier: Classifier
     result: FitResult
     out: np.ndarray  # for every node, given the labels of training
     val_score: float
+    seed: int
+    seconds: float  # of training
+    parts: list['Run'] = field(default_factory=list)  # if it is their mean
+    spare: 'Run | None' = None  # that of the classifier's `without_labels`
     scores: Scores = field(default_factory=dict)  # once `finish` has been called
     league: list[Scores] = field(default_factory=list)
+
+    @property
+    def members(self) -> list['Run']:
+        """The run of each model in the classifier, in its order."""
+        return [each for part in self.parts for each in part.members] or [self]
 
     def finish(self, data: Data, seed: int) -> 'Run':
         schema = self.classifier.schema
@@ -78,7 +87,8 @@ def train(
     checkpoint: File | None = None,
     on_epoch: Callable[[Epoch], object] | None = None,
 ) -> Run:
-    deadline, device = time.monotonic() + seconds, data.y.device
+    start, device = time.monotonic(), data.y.device
+    deadline = start + seconds
     with seeded(seed, device):
         model = recipe.build(data.num_features, schema.outputs)
         if isinstance(model, BoostedTrees):
@@ -86,9 +96,11 @@ def train(
         else:
             model.to(device)
             result = _descend(model, recipe, data, seed, deadline, checkpoint, on_epoch)
+    spent = time.monotonic() - start
     classifier = Classifier.of([model.state_dict()], recipe, copy.copy(schema))
     out = classifier.to(device).outputs(data, data.train_mask)
-    return Run(classifier, result, out, scores.validation_score(out, data, schema))
+    score = scores.validation_score(out, data, schema)
+    return Run(classifier, result, out, score, seed, spent)
 
 
 def mean(runs: list[Run], data: Data) -> Run:
@@ -96,7 +108,8 @@ def mean(runs: list[Run], data: Data) -> Run:
     classifier = Classifier.mean([run.classifier for run in runs])
     out = classifier.outputs(data, data.train_mask)
     score = scores.validation_score(out, data, classifier.schema)
-    return Run(classifier, runs[0].result, out, score)
+    spent = sum(run.seconds for run in runs)
+    return Run(classifier, runs[0].result, out, score, runs[0].seed, spent, runs)
 
 
 def _finished(

@@ -45,8 +45,7 @@ def decide(out: np.ndarray, data: Data, schema: Schema) -> None:
     Amounts get their bounds. Of two classes, one is positive, and is predicted above
     the threshold with the best macro-F1 on the validation nodes.
     """
-    if schema.target is not None:
-        schema.bounds = target.bounds(_amounts(data, data.train_mask), schema)
+    set_bounds(data, schema)
     if len(schema.class_names) != 2:
         return
     named = [name.casefold() in _POSITIVE for name in schema.class_names]
@@ -63,6 +62,11 @@ def decide(out: np.ndarray, data: Data, schema: Schema) -> None:
     wrong = len(y) - hits - rejected
     f1 = hits / (2 * hits + wrong) + rejected / (2 * rejected + wrong)
     schema.threshold = float(min(cuts[f1 == f1.max()], key=lambda cut: abs(cut - 0.5)))
+
+
+def set_bounds(data: Data, schema: Schema) -> None:
+    if schema.target is not None:
+        schema.bounds = target.bounds(_amounts(data, data.train_mask), schema)
 
 
 def classes(out: np.ndarray, schema: Schema) -> np.ndarray:

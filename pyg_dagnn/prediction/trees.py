@@ -39,6 +39,48 @@ def grow(
     """An epoch adds a tree for each output. Those up to the best epoch are kept."""
     data = copy.copy(data).cpu()
     train, val, y = (t.numpy() for t in (data.train_mask, data.val_mask, data.y))
+    booster, X = _prepared(model, config, data, seed)
+    result, rounds, start = (
+        FitResult(),
+        min(FIRST_ROUNDS, config.epochs),
+        time.monotonic(),
+    )
+    while rounds > len(result.history):
+        with _on_torchs_threads(), of_any_classes():
+            booster.set_params(max_iter=rounds).fit(X[train], y[train])
+            result = _validated(booster, X[val], y[val], model.out_channels)
+        if rounds - result.best_epoch <= config.patience:
+            pace = (time.monotonic() - start) / rounds
+            affordable = rounds + (deadline - time.monotonic()) / pace
+            rounds = int(
+                min(rounds + max(rounds, config.patience), config.epochs, affordable)
+            )
+    _keep(model, booster, result.best_epoch + 1)
+    return result
+
+
+@torch.no_grad()
+def grow_for(
+    rounds: int, model: BoostedTrees, config: TrainConfig, data: Data, seed: int
+) -> None:
+    """Without validation nodes."""
+    data = copy.copy(data).cpu()
+    train = data.train_mask.numpy()
+    booster, X = _prepared(model, config, data, seed)
+    with _on_torchs_threads(), of_any_classes():
+        booster.set_params(max_iter=rounds).fit(X[train], data.y.numpy()[train])
+    _keep(model, booster, rounds)
+
+
+def _on_torchs_threads() -> threadpool_limits:
+    return threadpool_limits(torch.get_num_threads(), 'openmp')
+
+
+def _prepared(
+    model: BoostedTrees, config: TrainConfig, data: Data, seed: int
+) -> tuple[Booster, np.ndarray]:
+    """Choose the model's columns. Returns a booster without trees, and its input."""
+    train = data.train_mask.numpy()
     filled = to_matrix(data.x)[train].getnnz(0)
     leaf = MIN_LEAF if model.K else MIN_LEAF_WITHOUT_GRAPH
     count = np.clip(np.sum(filled >= leaf), 1, MAX_COLUMNS)  # emptier ones make no fork
@@ -61,23 +103,7 @@ def grow(
         warm_start=True,
         random_state=seed % 2**32,
     )
-    result, rounds, start = (
-        FitResult(),
-        min(FIRST_ROUNDS, config.epochs),
-        time.monotonic(),
-    )
-    while rounds > len(result.history):
-        with threadpool_limits(torch.get_num_threads(), 'openmp'), of_any_classes():
-            booster.set_params(max_iter=rounds).fit(X[train], y[train])
-            result = _validated(booster, X[val], y[val], model.out_channels)
-        if rounds - result.best_epoch <= config.patience:
-            pace = (time.monotonic() - start) / rounds
-            affordable = rounds + (deadline - time.monotonic()) / pace
-            rounds = int(
-                min(rounds + max(rounds, config.patience), config.epochs, affordable)
-            )
-    _keep(model, booster, result.best_epoch + 1)
-    return result
+    return booster, X
 
 
 def _features(model: BoostedTrees, data: Data, seed: int) -> Tensor:

@@ -32,16 +32,29 @@ class Step:
 
     def __call__(self, epoch: int) -> tuple[float, float, float, float]:
         """The training and validation losses, and the two accuracies."""
-        task, config = self.task, self.config
+        self._ramp(epoch)
+        train_loss, val_loss, val, test = self.run().tolist()
+        _, vals, tests, _ = self.task.sizes
+        return train_loss, val_loss / vals, val / vals, test / (tests or math.nan)
+
+    def learn(self, epoch: int) -> Tensor:
+        """The step alone, and its loss."""
+        self._ramp(epoch)
+        return self._learn()
+
+    def _ramp(self, epoch: int) -> None:
+        config = self.config
         if config.consistency:
             self.weight.fill_(
                 config.consistency * min((epoch + 1) / (config.ramp or 1), 1)
             )
-        train_loss, val_loss, val, test = self.run().tolist()
-        _, vals, tests, _ = task.sizes
-        return train_loss, val_loss / vals, val / vals, test / (tests or math.nan)
 
     def _run(self) -> Tensor:
+        loss = self._learn()
+        self.task.set_training(False)
+        return self.task.total(torch.cat([loss[None], self.task.evaluate()]))
+
+    def _learn(self) -> Tensor:
         task = self.task
         task.set_training(True)
         torch.clear_autocast_cache()  # copies made under no_grad pass no gradient
@@ -58,8 +71,7 @@ class Step:
         # Fused Adam tells neither autograd nor autocast that the weights have changed.
         torch.autograd.graph.increment_version(self.parameters)
         torch.clear_autocast_cache()
-        task.set_training(False)
-        return task.total(torch.cat([loss.detach()[None], task.evaluate()]))
+        return loss.detach()
 
 
 def adam(parameters: list[Any], lr: float, weight_decay: float) -> torch.optim.Adam:
