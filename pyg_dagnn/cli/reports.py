@@ -91,6 +91,11 @@ def print_training(
             '  Recall, lowest first:',
             ', '.join(f'{short(n)} {100 * r:.1f}' for n, r in worst),
         )
+    if report.get('refitted'):
+        print(
+            'These nodes were unseen when scored. '
+            'The saved model has since learned from them too.'
+        )
     if own and mlp and means['val_score'] <= _means(mlp)['val_score']:
         print('On the validation nodes, the graph did not help. Try --model auto.')
     if ranking := report.get('importance'):

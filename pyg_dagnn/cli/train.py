@@ -40,6 +40,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add('--device', default='cpu', help='such as cpu (default) or cuda')
     add('--save', metavar='FILE', help='save the run with the best validation score')
+    add(
+        '--no-refit',
+        action='store_true',
+        help='save the model as it was scored, and let it learn no further labels',
+    )
     add('--save-split', metavar='FILE', help="write each node's part in that run")
     add('--checkpoint', metavar='FILE', help='save progress here, and resume from it')
     add(
@@ -76,7 +81,8 @@ def run(args: Namespace) -> None:
     device = inputs.device_of(args.device)
     given = {name: getattr(args, name) for name in (*_OWN, *settings.NAMES)}
     model = args.model or ('dagnn' if args.budget is None else 'auto')
-    predictor = NodePredictor(model=model, device=device, **given)
+    refit = bool(args.save) and not args.no_refit  # nothing else would use its model
+    predictor = NodePredictor(model=model, device=device, refit=refit, **given)
     problem = inputs.labelled_graph(args)
     if args.model is None and not problem.schema.columns.features:
         for name in settings.given(given):
@@ -101,6 +107,7 @@ def run(args: Namespace) -> None:
     held = data.test_mask if data.test_mask.any() else data.val_mask
     report: reports.Scores = {'dataset': problem.name, 'split': problem.split_kind}
     report['settings'] = best.classifier.recipe.describe()
+    report['refitted'] = predictor.refitted
     if best.league:
         report['league'] = best.league
     if ranking is not None:

@@ -1,6 +1,8 @@
 """The whole job, from tables to predictions."""
 
+import math
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -16,7 +18,7 @@ from pyg_dagnn.data.output import File
 from pyg_dagnn.data.reading import Reading
 from pyg_dagnn.data.sources import Source
 from pyg_dagnn.data.table import Key
-from pyg_dagnn.prediction import answers, league, reasons, run, settings
+from pyg_dagnn.prediction import answers, league, reasons, refit, run, settings
 from pyg_dagnn.prediction.explain import importances
 from pyg_dagnn.prediction.problem import FILES, Problem, for_prediction, for_training
 from pyg_dagnn.training.classifier import Classifier
@@ -33,7 +35,9 @@ class NodePredictor(BaseEstimator):
             called `label` or `class`.
         model: `'auto'`, or one of the command's models, such as `'dagnn'`.
         task: `'classify'` or `'regress'`, if the labels leave a doubt.
-        budget: The seconds that `'auto'` may train for.
+        budget: The seconds that `'auto'` may train for, with the refit.
+        refit: If the table has no split, let the model that was chosen and scored go on
+            to learn from all labels.
         seed: Fixes the split and the training. None draws one.
         device: Where to train and predict.
         runs: Train with so many seeds, and keep the best on the validation nodes.
@@ -46,7 +50,7 @@ class NodePredictor(BaseEstimator):
         consistency, passes, temperature, ramp, drop_node: Its consistency training.
 
     Attributes:
-        scores: On held-out nodes, with their `intervals`.
+        scores: On held-out nodes, with their `intervals`, and from before any refit.
         each_run: The scores of each seed.
         league: The models that `'auto'` tried, the winner first.
         notes: How the tables were read.
@@ -60,6 +64,7 @@ class NodePredictor(BaseEstimator):
         model: str = 'auto',
         task: str | None = None,
         budget: float | None = None,
+        refit: bool = True,
         seed: int | None = 0,
         device: str | torch.device = 'cpu',
         runs: int = 1,
@@ -88,6 +93,7 @@ class NodePredictor(BaseEstimator):
         self.model = model
         self.task = task
         self.budget = budget
+        self.refit = refit
         self.seed = seed
         self.device = device
         self.runs = runs
@@ -215,7 +221,13 @@ class NodePredictor(BaseEstimator):
             )
         if getattr(self, '_training', None) is None:
             raise ValueError('explain needs the tables that fit saw. Call fit first.')
-        return importances(self._fitted(), *self._training, self.scores['seed'])
+        scored = self._scored if self.refitted else self._fitted()
+        return importances(scored, *self._training, self.scores['seed'])
+
+    @property
+    def refitted(self) -> bool:
+        """Whether the model has learned from the nodes of `scores` since those."""
+        return bool(self._fitted().report.get('refitted'))
 
     def save(self, path: File) -> None:
         """Write the model, its scores and how its tables were read."""
@@ -254,6 +266,8 @@ class NodePredictor(BaseEstimator):
             raise UsageError(
                 f'The budget must be a positive number of seconds, got {self.budget}.'
             )
+        if self.refit not in (True, False):
+            raise UsageError(f'refit must be True or False, got {self.refit!r}.')
         if self.checkpoint is not None and (self.model == 'auto' or self.runs != 1):
             raise UsageError(f'{option("checkpoint")} is for one run of a named model.')
         for name, value, least in ('runs', self.runs, 1), ('seed', self.seed or 0, 0):
@@ -264,14 +278,26 @@ class NodePredictor(BaseEstimator):
 
     def _train(self, problem: Problem) -> run.Run:
         """`fit` once the tables are read, which the command reports first."""
+        refits = self.refit and problem.split_kind == 'stratified'
+        budget, deadline = self.budget, math.inf
+        if refits and budget is not None:
+            deadline = time.monotonic() + self.runs * budget
+            budget *= 1 - refit.SHARE_OF_BUDGET
         best, each_run = None, []
-        for each in self._runs(problem):
+        for each in self._runs(problem, budget):
             each_run.append(each.scores)
             if best is None or each.val_score > best.val_score:
                 best = each
         assert best is not None
+        data = problem.split(best.scores['seed'])
+        masks = [data[f'{part}_mask'].numpy() for part in ('train', 'val', 'test')]
+        data = data.to(self.device)
+        final = None
+        if refits:
+            final = refit.on_all_labels(best, data, deadline, self.n_jobs)
+        classifier = final or best.classifier
         own = {n: v for n, v in self.get_params().items() if n not in _OF_THIS_MACHINE}
-        best.classifier.report = {
+        classifier.report = {
             'settings': {
                 n: v.item() if isinstance(v, np.generic) else v for n, v in own.items()
             },
@@ -279,24 +305,21 @@ class NodePredictor(BaseEstimator):
             'each_run': each_run,
             'league': best.league,
             'notes': _notes(problem),
+            'refitted': final is not None,
         }
-        self._adopt(best.classifier)
-        data = problem.split(best.scores['seed'])
-        masks = [data[f'{part}_mask'].numpy() for part in ('train', 'val', 'test')]
+        self._adopt(classifier)
         parts = pd.DataFrame({'split': np.select(masks, ['train', 'val', 'test'], '')})
         self.split = problem.in_order(parts)['split']
-        self._training = (problem, data.to(self.device))
+        self._scored, self._training = best.classifier, (problem, data)
         return best
 
-    def _runs(self, problem: Problem) -> Iterator[run.Run]:
+    def _runs(self, problem: Problem, budget: float | None) -> Iterator[run.Run]:
         first = secrets.randbelow(2**31) if self.seed is None else int(self.seed)
         seeds, device = range(first, first + self.runs), torch.device(self.device)
         if self.model == 'auto':
             for seed in seeds:
                 data = problem.split(seed).to(device)
-                yield league.compete(
-                    data, problem.schema, seed, self.budget, self.n_jobs
-                )
+                yield league.compete(data, problem.schema, seed, budget, self.n_jobs)
             return
         if not (problem.schema.columns.features or MODELS[self.model].from_structure):
             auto = option('model', 'auto')

@@ -48,9 +48,8 @@ def test_processes_change_no_result(tables):
 
 def test_the_drawn_split_and_a_drawn_seed(tables):
     nodes, edges = tables[0].drop(columns='split'), tables[1]
-    predictor = NodePredictor('kind', model='mlp', epochs=5, seed=None).fit(
-        nodes, edges
-    )
+    predictor = NodePredictor('kind', model='mlp', epochs=5, seed=None, refit=False)
+    predictor.fit(nodes, edges)
     split = predictor.split
     assert split.value_counts().to_dict() == {'train': 144, 'val': 48, 'test': 48}
     right = predictor.predict(nodes, edges).label == nodes.set_index('id').kind
