@@ -6,6 +6,7 @@ QUESTIONS = {
     'speed': 'time and memory against the baselines',
     'products': 'one hop against the sparse products of other libraries',
     'shapes': 'where accelerate gains least: small, thin and lopsided graphs',
+    'platforms': 'what GPUs and Windows run, timed on a CPU',
     'scale': 'growth with size, hubs, bandwidth and start-up',
     'table': 'Tables 2 and 3 of the DAGNN paper',
     'depth': 'accuracy and smoothness against depth and against labels',
