@@ -8,7 +8,7 @@ import torch_scatter
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch_cluster import operators
-from torch_sparse import SparseTensor, bags
+from torch_sparse import SparseTensor
 
 from pyg_dagnn.graph import host
 from pyg_dagnn.graph.sampling import Relation, Subgraph
@@ -103,6 +103,8 @@ def test_a_product_reads_nothing(how, weighted):
 
 @pytest.mark.parametrize('how', ['sum', 'mean'])
 def test_a_devices_product_is_the_cpus(how):
+    from torch_sparse import bags  # which the real package lacks
+
     index, value = random_graph(9, 30)
     A = SparseTensor.from_edge_index(index, value, (10, 9))
     x = torch.randn(2, 11, 3, dtype=torch.float64, requires_grad=True)
