@@ -75,7 +75,7 @@ def compete(
         for name in league.ranked()
         for each in [league.runs[name]]
     ]
-    return winner.finish(data, seed)
+    return winner.finish(data)
 
 
 @dataclass

@@ -78,15 +78,17 @@ def _model(data: Data, deadline: float, run: Run) -> Module | None:
 def _descend(model: Module, run: Run, data: Data) -> State:
     """The mean of the weights over the second half, as any one epoch's may be poor."""
     start = run.result.best_epoch + 1
-    epochs = math.ceil(MORE_EPOCHS * start)
+    stop = start + math.ceil(MORE_EPOCHS * start)
+    middle = (start + stop) // 2
     with task_type(model)(model, data) as task:
         step = Step(task, run.classifier.recipe.config)
         task.renew()
         mean = copy.deepcopy(model.state_dict())
-        for epoch in range(epochs):
-            step.learn(start + epoch)
-            count = epoch + 1 - epochs // 2
-            for name, tensor in model.state_dict().items() if count > 0 else ():
+        for epoch in range(start, middle):
+            step.learn(epoch)
+        for count, epoch in enumerate(range(middle, stop), 1):
+            step.learn(epoch)
+            for name, tensor in model.state_dict().items():
                 if tensor.is_floating_point():
                     mean[name].lerp_(tensor, 1 / count)
     return mean

@@ -35,7 +35,7 @@ class Run:
     out: np.ndarray  # for every node, given the labels of training
     val_score: float
     seed: int
-    seconds: float  # of training
+    seconds: float = 0  # of training, which a mean has none of
     parts: list['Run'] = field(default_factory=list)  # if it is their mean
     spare: 'Run | None' = None  # that of the classifier's `without_labels`
     scores: Scores = field(default_factory=dict)  # once `finish` has been called
@@ -46,10 +46,10 @@ class Run:
         """The run of each model in the classifier, in its order."""
         return [each for part in self.parts for each in part.members] or [self]
 
-    def finish(self, data: Data, seed: int) -> 'Run':
+    def finish(self, data: Data) -> 'Run':
         schema = self.classifier.schema
         scores.decide(self.out, data, schema)
-        self.scores = {'seed': seed, 'best_epoch': self.result.best_epoch}
+        self.scores = {'seed': self.seed, 'best_epoch': self.result.best_epoch}
         self.scores |= scores.held_out_scores(self.out, data, schema)
         return self
 
@@ -108,8 +108,7 @@ def mean(runs: list[Run], data: Data) -> Run:
     classifier = Classifier.mean([run.classifier for run in runs])
     out = classifier.outputs(data, data.train_mask)
     score = scores.validation_score(out, data, classifier.schema)
-    spent = sum(run.seconds for run in runs)
-    return Run(classifier, runs[0].result, out, score, runs[0].seed, spent, runs)
+    return Run(classifier, runs[0].result, out, score, runs[0].seed, parts=runs)
 
 
 def _finished(
@@ -122,7 +121,7 @@ def _finished(
 ) -> Run:
     data = problem.split(seed).to(device)
     run = train(recipe, data, problem.schema, seed, math.inf, checkpoint, on_epoch)
-    return run.finish(data, seed)
+    return run.finish(data)
 
 
 def _descend(

@@ -1,6 +1,7 @@
 """A trained model with all that it needs for a user's tables, and its file."""
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -154,15 +155,19 @@ class Classifier:
 
     def _call(self, x: Tensor, data: Data, labels: Tensor | None) -> Tensor:
         weight = None if data.edge_weight is None else data.edge_weight.float()
+        home = _device(self.model)
+
+        @functools.cache  # trees are on the CPU, wherever the networks are
+        def inputs_on(device: torch.device) -> list[Tensor | None]:
+            inputs = x, data.edge_index, weight
+            return [None if each is None else each.to(device) for each in inputs]
 
         def output(model: Module) -> Tensor:
-            inputs = [x] if isinstance(model, MLP) else [x, data.edge_index, weight]
-            device = _device(model)
-            inputs = [None if each is None else each.to(device) for each in inputs]
-            more = {}
+            device, more = _device(model), {}
+            inputs = [x.to(device)] if isinstance(model, MLP) else inputs_on(device)
             if labels is not None and _takes_labels(model):
                 more['labels'] = labels.to(device)
-            out = model.eval()(*inputs, **more).to(_device(self.model))
+            out = model.eval()(*inputs, **more).to(home)
             return out if self.schema.target else out.softmax(1)
 
         total = output(self.model).mul_(self._shares[0])

@@ -37,10 +37,10 @@ class Step:
         _, vals, tests, _ = self.task.sizes
         return train_loss, val_loss / vals, val / vals, test / (tests or math.nan)
 
-    def learn(self, epoch: int) -> Tensor:
-        """The step alone, and its loss."""
+    def learn(self, epoch: int) -> None:
+        """The step of Adam alone."""
         self._ramp(epoch)
-        return self._learn()
+        self._learn()
 
     def _ramp(self, epoch: int) -> None:
         config = self.config

@@ -120,6 +120,8 @@ def compress(
 
 @dataclass(eq=False)
 class _Rows:
+    """`recall` holds its results weakly, which a tuple does not allow."""
+
     rowptr: Tensor
     col: Tensor
 
